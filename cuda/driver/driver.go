@@ -1,0 +1,73 @@
+// Package driver is the seam between the GPU backend and whatever runs its PTX: NVIDIA's driver
+// or the simulator.
+package driver
+
+import "time"
+
+// Pointer is an address in device memory.
+type Pointer uint64
+
+// Function is a compiled kernel, and Graph a recorded list of launches.
+type (
+	Function uintptr
+	Graph    uintptr
+)
+
+// MaxArgs is the largest number of parameters that a kernel may have.
+const MaxArgs = 24
+
+// Launch is one call of a kernel. Equal launches do the same work.
+type Launch struct {
+	Function    Function
+	Grid        [3]uint32
+	Threads     uint32
+	SharedBytes uint32
+	// Overlap lets the kernel start before the one ahead of it has ended. It must then run
+	// griddepcontrol.wait before it touches what that one uses. Needs capability 9.0.
+	Overlap bool
+	// Args holds a parameter in the low bytes of each element.
+	Args [MaxArgs]uint64
+}
+
+// Device describes a card.
+type Device struct {
+	Name            string
+	Capability      int // major × 10 + minor
+	Multiprocessors int
+	SharedBytes     int // the most that a block may ask for
+	L2Bytes         int
+	DriverVersion   int // 1000 × major + 10 × minor
+	Simulated       bool
+}
+
+// Driver is one device with one stream: copies and launches take effect in the order of the
+// calls. Any goroutine may call it, one at a time. A kernel's fault may surface on any later call.
+type Driver interface {
+	Device() Device
+	FreeBytes() (int64, error)
+
+	// Alloc returns memory aligned to 256 bytes. Its error wraps tensor.ErrOutOfMemory when the
+	// device is full.
+	Alloc(bytes int) (Pointer, error)
+	// Free waits for queued work first.
+	Free(Pointer) error
+	Zero(dst Pointer, bytes int) error
+	// Upload is done with src when it returns.
+	Upload(dst Pointer, src []byte) error
+	// Download has filled dst by the time Sync returns.
+	Download(dst []byte, src Pointer) error
+
+	// Compile loads PTX text and allows its entry that much dynamic shared memory.
+	Compile(ptx, entry string, sharedBytes int) (Function, error)
+	Launch(launches []Launch) error
+	// Record makes a graph of launches without running them.
+	Record(launches []Launch) (Graph, error)
+	Replay(Graph) error
+	Discard(Graph) error
+
+	// Time measures, with device events, the work that queue submits.
+	Time(queue func() error) (time.Duration, error)
+	Sync() error
+	// Close releases everything.
+	Close() error
+}
