@@ -1,0 +1,3 @@
+package nf4
+
+var quantizeBlocks = quantizeBlocksPortable

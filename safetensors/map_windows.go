@@ -1,0 +1,28 @@
+package safetensors
+
+import (
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/windows"
+)
+
+func mapFile(file *os.File, size int) ([]byte, error) {
+	mapping, err := windows.CreateFileMapping(windows.Handle(file.Fd()), nil, windows.PAGE_READONLY, 0, 0, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer windows.CloseHandle(mapping) // the view keeps the mapping alive
+	address, err := windows.MapViewOfFile(mapping, windows.FILE_MAP_READ, 0, 0, uintptr(size))
+	if err != nil {
+		return nil, err
+	}
+	return unsafe.Slice((*byte)(unsafe.Add(nil, address)), size), nil
+}
+
+func unmapFile(data []byte) error { return windows.UnmapViewOfFile(addressOf(data)) }
+
+// dropPages unlocks pages that were never locked, which fails but takes them out of the working set.
+func dropPages(data []byte) { _ = windows.VirtualUnlock(addressOf(data), uintptr(len(data))) }
+
+func addressOf(data []byte) uintptr { return uintptr(unsafe.Pointer(&data[0])) }
