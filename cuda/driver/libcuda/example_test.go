@@ -1,0 +1,17 @@
+package libcuda_test
+
+import (
+	"fmt"
+
+	"github.com/midlayer/midlayer/cuda/driver/libcuda"
+)
+
+func Example() {
+	card, err := libcuda.Open(0)
+	if err != nil {
+		fmt.Println(err) // says what to do
+		return
+	}
+	defer card.Close()
+	fmt.Println(card.Device().Name)
+}

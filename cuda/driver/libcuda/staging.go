@@ -1,0 +1,134 @@
+package libcuda
+
+import (
+	"runtime"
+	"sync"
+	"unsafe"
+)
+
+const (
+	stagingBuffers = 8
+	stagingBytes   = 8 << 20
+	stagingAlign   = 256
+)
+
+// ring is the page-locked memory that every copy passes through; only such memory is copied
+// asynchronously. Copies fill one buffer after another. The host waits for the card only when it
+// comes round to a buffer still in use, and then only for the copies in that buffer.
+type ring struct {
+	buffers [stagingBuffers]buffer
+	// The buffers from oldest to newest, counted without wrapping, are in use.
+	oldest, newest int
+}
+
+type buffer struct {
+	bytes      []byte
+	used       int
+	event      uintptr // recorded after the last copy, once the buffer is full
+	deliveries []delivery
+}
+
+// delivery is the host's half of a download.
+type delivery struct{ dst, staged []byte }
+
+func (r *ring) current() *buffer { return &r.buffers[r.newest%stagingBuffers] }
+
+// empty finishes the downloads of a buffer that the card is done with.
+func (b *buffer) empty() {
+	for _, d := range b.deliveries {
+		spreadCopy(d.dst, d.staged)
+	}
+	b.abandon()
+}
+
+func (b *buffer) abandon() {
+	clear(b.deliveries)
+	b.used, b.deliveries = 0, b.deliveries[:0]
+}
+
+func (c *card) prepareStaging() (err error) {
+	if err := c.call(cuMemHostAlloc, address(&c.bytes), stagingBuffers*stagingBytes, 0); err != nil {
+		return err
+	}
+	c.owned[resource{cuMemFreeHost, address(c.bytes)}] = struct{}{}
+	all := unsafe.Slice(c.bytes, stagingBuffers*stagingBytes)
+	c.bytes = nil // Go may map its own heap there once the driver has freed it
+	for i := range c.staging.buffers {
+		b := &c.staging.buffers[i]
+		b.bytes = all[i*stagingBytes:][:stagingBytes]
+		if b.event, err = c.own(cuEventCreate, cuEventDestroy, eventDisableTiming); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// stage returns between 1 and n bytes of the current buffer.
+func (c *card) stage(n int) ([]byte, error) {
+	r := &c.staging
+	if full := r.current(); full.used == stagingBytes {
+		if err := c.call(cuEventRecord, full.event, c.stream); err != nil {
+			return nil, err
+		}
+		if r.newest-r.oldest == stagingBuffers-1 {
+			if err := c.retire(); err != nil {
+				return nil, err
+			}
+		}
+		r.newest++
+	}
+	b := r.current()
+	staged := b.bytes[b.used:min(b.used+n, stagingBytes)]
+	b.used += (len(staged) + stagingAlign - 1) &^ (stagingAlign - 1)
+	return staged, nil
+}
+
+// retire waits for the oldest buffer alone, so the card works on while the host empties it.
+func (c *card) retire() error {
+	b := &c.staging.buffers[c.staging.oldest%stagingBuffers]
+	if err := c.call(cuEventSynchronize, b.event); err != nil {
+		return err
+	}
+	b.empty()
+	c.staging.oldest++
+	return nil
+}
+
+// drain waits for the stream and finishes every download.
+func (c *card) drain() (err error) {
+	r := &c.staging
+	for err == nil && r.oldest < r.newest {
+		err = c.retire()
+	}
+	if err == nil {
+		err = c.call(cuStreamSynchronize, c.stream)
+	}
+	if err != nil {
+		// Destinations are the caller's again, whether or not they were filled.
+		for i := range r.buffers {
+			r.buffers[i].abandon()
+		}
+		r.oldest = r.newest
+		return err
+	}
+	r.current().empty()
+	return nil
+}
+
+// spreadCopy is copy on several cores: one alone moves a fraction of what PCIe does.
+func spreadCopy(dst, src []byte) int {
+	const leastShare, mostWorkers = 1 << 20, 8
+	n := min(len(dst), len(src))
+	if n < 2*leastShare {
+		return copy(dst, src)
+	}
+	workers := min(n/leastShare, mostWorkers, runtime.GOMAXPROCS(0))
+	var group sync.WaitGroup
+	for i := 1; i < workers; i++ {
+		to, from := dst[n*i/workers:n*(i+1)/workers], src[n*i/workers:]
+		group.Go(func() { copy(to, from) })
+	}
+	copy(dst[:n/workers], src)
+	group.Wait()
+	return n
+}
