@@ -1,0 +1,224 @@
+package tensortest
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/midlayer/midlayer/tensor"
+)
+
+// AttentionCase describes a tree of tokens for Rotate and then Attend or Watch.
+type AttentionCase struct {
+	Heads    tensor.Heads
+	Tree     []Branch
+	Earlier  int  // so many of the first branches reach the cache in an earlier batch
+	Reversed bool // the batch lists children before their parents
+	Mask     tensor.Mask
+	HeadNorm bool // queries and keys are normalized
+	NoAngles bool
+	// Large lifts all scores past the point where exp overflows. It implies NoAngles.
+	Large bool
+}
+
+func (c AttentionCase) name() string {
+	tokens := 0
+	for _, branch := range c.Tree[c.Earlier:] {
+		tokens += branch.Tokens
+	}
+	return fmt.Sprintf("%d:%dx%d,tokens=%d,runs=%d", c.Heads.Query, c.Heads.KeyValue, c.Heads.Dim, tokens, len(c.Tree)-c.Earlier) +
+		label(c.Earlier > 0, fmt.Sprint("after=", c.Tree[0].Tokens)) + label(c.Reversed, "reversed") +
+		label(c.Mask.Window > 0, fmt.Sprint("window=", c.Mask.Window)) + label(c.Mask.Bidirectional, "bidirectional") +
+		label(c.HeadNorm, "norm") + label(c.NoAngles, "unrotated") + label(c.Large, "large")
+}
+
+const headEpsilon = 1e-3
+
+// scene is a batch after Rotate, on the device and in the reference.
+type scene struct {
+	AttentionCase
+	cache tensor.Cache
+	plan  tensor.Plan
+	qkv   guarded
+
+	norms   [2]matrix // of queries and keys
+	angles  matrix
+	longest int
+	tokens  []token
+	rotated [][]float64 // the queries and keys of each slot
+	values  [][]float32
+}
+
+func (t *trial) stage(c AttentionCase) *scene {
+	runs, slots := t.place(c.Tree)
+	s := &scene{AttentionCase: c, rotated: make([][]float64, slots), values: make([][]float32, slots)}
+	s.cache = t.own(t.backend.NewCache(c.Heads, slots))
+	plan, err := t.backend.NewPlan(c.Heads)
+	t.own(plan, err)
+	s.plan = plan
+	for _, run := range runs {
+		s.longest = max(s.longest, run.Len())
+	}
+
+	// Slots off a token's path may hold anything, so a zero weight does not hide them.
+	plan.Set([]tensor.Run{{Path: []tensor.Span{{Len: slots}}, Tokens: slots}})
+	t.backend.Rotate(t.input(tensor.Float32, filled(slots, c.Heads.Cols(), nan)), s.cache, plan, tensor.Rotary{})
+
+	rotary := t.rotary(s)
+	if c.Earlier > 0 {
+		t.rotate(s, runs[:c.Earlier], rotary)
+	}
+	if c.Reversed {
+		slices.Reverse(runs[c.Earlier:])
+	}
+	t.rotate(s, runs[c.Earlier:], rotary)
+	return s
+}
+
+func (t *trial) rotary(s *scene) (rotary tensor.Rotary) {
+	dim := s.Heads.Dim
+	if s.HeadNorm {
+		s.norms = [2]matrix{t.normal(1, dim, 1, 0.2), t.normal(1, dim, 1, 0.2)}
+		rotary.QueryNorm, rotary.KeyNorm = t.input(tensor.Float32, s.norms[0]), t.input(tensor.Float32, s.norms[1])
+		rotary.Epsilon = headEpsilon
+	}
+	if s.NoAngles || s.Large {
+		return rotary
+	}
+	s.angles = filled(s.longest, dim, 0)
+	for i := range dim / 2 {
+		frequency := math.Pow(10000, -2*float64(i)/float64(dim))
+		for position := range s.longest {
+			sin, cos := math.Sincos(float64(position) * frequency)
+			s.angles.row(position)[i], s.angles.row(position)[dim/2+i] = float32(cos), float32(sin)
+		}
+	}
+	rotary.Angles = t.input(tensor.Float32, s.angles)
+	return rotary
+}
+
+// rotate feeds one batch to the cache and checks its queries.
+func (t *trial) rotate(s *scene, runs []tensor.Run, rotary tensor.Rotary) {
+	heads := s.Heads
+	s.tokens = tokensOf(runs)
+	inputs := t.normal(len(s.tokens), heads.Cols(), 0, 1)
+	valuesStart := (heads.Query + heads.KeyValue) * heads.Dim
+	for i, token := range s.tokens {
+		row := inputs.row(i)
+		if s.Large {
+			enlarge(row[:valuesStart], heads.Dim)
+		}
+		rotated := widen(row[:valuesStart])
+		for h := range heads.Query + heads.KeyValue {
+			head := rotated[h*heads.Dim:][:heads.Dim]
+			if s.HeadNorm {
+				normalize(head, s.norms[min(h/heads.Query, 1)].data, nil, headEpsilon)
+			}
+			if rotary.Angles.Present() {
+				turn(head, s.angles.row(token.position))
+			}
+		}
+		slot := token.path[token.position]
+		s.rotated[slot], s.values[slot] = rotated, row[valuesStart:]
+	}
+	s.qkv = t.upload(tensor.Float32, inputs, guardValue)
+	s.plan.Set(runs)
+	for _, run := range runs {
+		clear(run.Path) // Set does not keep runs
+	}
+	t.backend.Rotate(s.qkv.Tensor, s.cache, s.plan, rotary)
+
+	after := t.download(s.qkv)
+	queries := matrix{rows: after.rows, cols: heads.Query * heads.Dim}
+	for i := range after.rows {
+		queries.data = append(queries.data, after.row(i)[:queries.cols]...)
+	}
+	t.compare(queries, expectation{name: "queries", tolerance: Tolerance(), row: func(i int) []float64 {
+		return s.rotated[s.tokens[i].path[s.tokens[i].position]][:queries.cols]
+	}})
+}
+
+// enlarge adds about 100 to every score, in numbers whose products are exact in any precision.
+func enlarge(heads []float32, dim int) {
+	for i, value := range heads {
+		if i%dim == 0 {
+			value = float32(10 * math.Pow(float64(dim), 0.25))
+		}
+		heads[i] = float32(math.Round(float64(value)*4) / 4)
+	}
+}
+
+// weights returns a head's attention to each position of the row's path.
+func (s *scene) weights(row, head int) []float64 {
+	token, dim := s.tokens[row], s.Heads.Dim
+	query := s.rotated[token.path[token.position]][head*dim:][:dim]
+	scores := make([]float64, len(token.path))
+	for position, slot := range token.path {
+		scores[position] = math.Inf(-1)
+		if token.sees(position, s.Mask) {
+			scores[position] = dot(query, s.rotated[slot][(s.Heads.Query+s.group(head))*dim:]) / math.Sqrt(float64(dim))
+		}
+	}
+	return softmax(scores)
+}
+
+func (s *scene) group(head int) int { return head / (s.Heads.Query / s.Heads.KeyValue) }
+
+// Attention returns a case that checks Rotate and Attend. Of a large batch, a seeded subset of the
+// tokens is measured.
+func Attention(c AttentionCase) Case {
+	return newCase("attention", c.name(), func(t *trial) {
+		s, dim := t.stage(c), c.Heads.Dim
+		dst := t.output(tensor.Operand, len(s.tokens), c.Heads.Query*dim)
+		t.backend.Attend(dst.Tensor, s.qkv.Tensor, s.cache, s.plan, c.Mask)
+		t.expect(dst, expectation{
+			name: "attention", tolerance: Tolerance(t.info.Cache), rowCost: 2 * s.longest * dst.Cols,
+			row: func(row int) []float64 {
+				mixed := make([]float64, dst.Cols)
+				for head := range c.Heads.Query {
+					for position, weight := range s.weights(row, head) {
+						addScaled(mixed[head*dim:], weight, s.values[s.tokens[row].path[position]][s.group(head)*dim:][:dim])
+					}
+				}
+				return mixed
+			},
+		})
+	})
+}
+
+func heads(query, keyValue, dim int) tensor.Heads {
+	return tensor.Heads{Query: query, KeyValue: keyValue, Dim: dim}
+}
+
+func attentionCases() []Case {
+	forked := []Branch{{-1, 21, 0}, {0, 9, 0}, {0, 17, 5}, {2, 1, 16}, {1, 7, 0}, {-1, 3, 0}}
+	cases := []Case{
+		quick(Attention(AttentionCase{Heads: heads(3, 1, 64), Tree: Fan(9, 2, 5)})),
+		quick(Attention(AttentionCase{Heads: heads(4, 1, 128), Tree: Fan(19, 2, 1), Earlier: 1, HeadNorm: true})),
+	}
+	for _, c := range []AttentionCase{
+		{Heads: heads(2, 2, 16), Tree: Chain(1)},
+		{Heads: heads(6, 2, 24), Tree: Rows(1, 7, 17), HeadNorm: true},
+		{Heads: heads(7, 1, 64), Tree: Chain(17)},
+		{Heads: heads(8, 2, 32), Tree: forked},
+		{Heads: heads(3, 1, 16), Tree: forked, Reversed: true},
+		{Heads: heads(4, 1, 128), Tree: Chain(65)},
+		{Heads: heads(1, 1, 64), Tree: Chain(200)},
+		{Heads: heads(3, 1, 32), Tree: bush(45)},
+		{Heads: heads(2, 1, 64), Tree: bush(60), Earlier: 50},
+		{Heads: heads(4, 2, 16), Tree: Fan(37, 20, 1), Earlier: 1},
+		{Heads: heads(4, 1, 64), Tree: Fan(700, 2, 1), Earlier: 1},
+		{Heads: heads(2, 2, 32), Tree: Chain(70, 3, 33), Earlier: 2},
+		{Heads: heads(2, 1, 32), Tree: Chain(130), Mask: tensor.Mask{Window: 19}},
+		{Heads: heads(3, 1, 16), Tree: forked, Mask: tensor.Mask{Window: 1}},
+		{Heads: heads(3, 1, 24), Tree: bush(45), Mask: tensor.Mask{Window: 6}},
+		{Heads: heads(7, 1, 16), Tree: Fan(300, 3, 2), Earlier: 1, Mask: tensor.Mask{Window: 70}},
+		{Heads: heads(3, 3, 32), Tree: Rows(7, 1, 65, 17), Mask: tensor.Mask{Bidirectional: true}, NoAngles: true},
+		{Heads: heads(2, 1, 16), Tree: forked, Mask: tensor.Mask{Bidirectional: true}},
+		{Heads: heads(2, 1, 64), Tree: Chain(7), HeadNorm: true, NoAngles: true},
+		{Heads: heads(2, 1, 64), Tree: Chain(70, 7), Earlier: 1, Large: true},
+	} {
+		cases = append(cases, Attention(c))
+	}
+	return cases
+}
