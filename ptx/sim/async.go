@@ -1,0 +1,126 @@
+package sim
+
+// asyncCopy is a cp.async that some lanes have not waited for. Its bytes move at once, but its
+// destination may not be touched until then.
+type asyncCopy struct {
+	lanes   uint32
+	size    int
+	offsets [32]int32
+	groups  [32]int32 // each lane counts its own commits
+}
+
+func copyAsync(d *decoder) {
+	d.need("async")
+	d.since(80, 70)
+	switch d.take("bulk", "commit_group", "wait_group", "wait_all") {
+	case "bulk":
+		copyBulk(d)
+	case "commit_group":
+		d.in.run = func(w *warp, active uint32) {
+			for ; active != 0; active &= active - 1 {
+				w.commits[first(active)]++
+			}
+		}
+	case "wait_group":
+		recent := int32(d.immediate())
+		d.in.run = func(w *warp, active uint32) { w.awaitCopies(active, recent) }
+	case "wait_all":
+		d.in.run = func(w *warp, active uint32) { w.awaitCopies(active, -1) }
+	default:
+		startCopy(d)
+	}
+}
+
+func startCopy(d *decoder) {
+	d.needShared()
+	d.need("global")
+	cache := d.oneOf("cg", "ca")
+	to, from, size := d.address(b32), d.address(b64), d.immediate()
+	if size != 16 && (cache == "cg" || size != 4 && size != 8) {
+		d.fail("%s cannot copy %d bytes", d.opcode, size)
+	}
+	d.noteSharedStore(size)
+	sourceSize := d.constant(uint64(size))
+	if len(d.operands) > 0 {
+		sourceSize = d.source(b32)
+	}
+	d.in.run = func(w *warp, active uint32) {
+		c := asyncCopy{lanes: active, size: size, groups: w.commits}
+		for ; active != 0; active &= active - 1 {
+			lane := first(active)
+			dst, src, n := to.of(w, lane), from.of(w, lane), int(w.registers[sourceSize].lanes[lane])
+			w.checkAligned(lane, dst, size)
+			w.checkAligned(lane, src, size)
+			if n > size {
+				w.fault(lane, "the source size %d is over the copy's %d", n, size)
+			}
+			var data [16]byte
+			if n > 0 {
+				copy(data[:], w.global(lane, src, n, reading))
+			}
+			stamp := w.stamp(lane, asyncStore)
+			stamp.time = pending
+			w.writeShared(lane, dst, data[:size], stamp)
+			c.offsets[lane] = int32(dst - sharedStart)
+		}
+		w.copies = append(w.copies, c)
+	}
+}
+
+// awaitCopies completes all but the lanes' most recent groups.
+func (w *warp) awaitCopies(lanes uint32, recent int32) {
+	left := 0
+	for i := range w.copies {
+		c := &w.copies[i]
+		for m := c.lanes & lanes; m != 0; m &= m - 1 {
+			if lane := first(m); c.groups[lane] < w.commits[lane]-recent {
+				c.lanes &^= 1 << lane
+				for cell, end := w.shared.span(int(c.offsets[lane]), c.size); cell < end; cell++ {
+					w.shared.cells[cell].time = w.time
+				}
+			}
+		}
+		if c.lanes != 0 {
+			w.copies[left] = *c
+			left++
+		}
+	}
+	w.copies = w.copies[:left]
+}
+
+func copyBulk(d *decoder) {
+	d.since(90, 80)
+	d.need("global")
+	if d.has("prefetch") {
+		d.need("L2")
+		from, size := d.address(b64), d.source(b32)
+		d.in.run = func(w *warp, active uint32) {
+			for ; active != 0; active &= active - 1 {
+				w.bulkSize(first(active), from, size)
+			}
+		}
+		return
+	}
+	d.need("shared::cluster", "mbarrier::complete_tx::bytes")
+	to, from, size, signal := d.address(b32), d.address(b64), d.source(b32), d.address(b32)
+	d.in.run = func(w *warp, active uint32) {
+		for ; active != 0; active &= active - 1 {
+			lane := first(active)
+			n, m := w.bulkSize(lane, from, size), w.mbarrier(lane, signal)
+			w.checkAligned(lane, to.of(w, lane), 16)
+			stamp := write{m.phase + 1, int32(w.current.line), uint16(m.actor), bulkStore}
+			w.writeShared(lane, to.of(w, lane), w.global(lane, from.of(w, lane), n, readingConstant), stamp)
+			m.lastCopy = bulkCopy{w, w.current, lane, stamp.time}
+			m.update(w, lane, 0, -n)
+		}
+	}
+}
+
+func (w *warp) bulkSize(lane int, from address, size int) int {
+	w.checkAligned(lane, from.of(w, lane), 16)
+	n := int(w.registers[size].lanes[lane])
+	if n == 0 || n%16 != 0 {
+		w.fault(lane, "a bulk size must be a positive multiple of 16, not %d", n)
+	}
+	return n
+}

@@ -1,0 +1,66 @@
+package sim
+
+import "math"
+
+var integerRoundings = map[string]func(float64) float64{"rni": math.RoundToEven, "rzi": math.Trunc, "rmi": math.Floor, "rpi": math.Ceil}
+
+func convert(d *decoder) {
+	to, from := d.takeKind(), d.takeKind()
+	switch half := func(k kind) bool { return k.class == 'h' || k.class == 'B' }; {
+	case half(to) && from == f32:
+		narrowFloat(d, to)
+	case to == f32 && half(from) && from.bits == 16:
+		if from.class == 'B' {
+			d.since(80, 71)
+		}
+		d.conversion(func(a, _, _ uint64) uint64 { return fromFloat(from.widen(a)) }, to, from)
+	case to.integer() && from.integer():
+		d.conversion(func(a, _, _ uint64) uint64 { return to.extend(from.extend(a)) }, to, from)
+	case to == f32 && from.integer():
+		d.need("rn")
+		d.conversion(func(a, _, _ uint64) uint64 {
+			if from.class == 's' {
+				return fromFloat(float32(int64(from.extend(a))))
+			}
+			return fromFloat(float32(from.extend(a)))
+		}, to, from)
+	case from == f32 && (to == f32 || to.integer() && to.bits <= 32):
+		roundFloat(d, to)
+	default:
+		d.unknown()
+	}
+}
+
+// conversion lets registers be wider than their types, as cvt does.
+func (d *decoder) conversion(f operation, to, from kind) {
+	d.apply(f, d.destinations(1, to, 64)[0], [3]int{d.sources(1, from, 64)[0]})
+}
+
+func narrowFloat(d *decoder, to kind) {
+	d.need("rn")
+	if to.class == 'B' || to.bits == 32 {
+		d.since(80, 70)
+	}
+	if to.bits == 16 {
+		d.conversion(func(a, _, _ uint64) uint64 { return to.narrow(toFloat(a)) }, to, f32)
+		return
+	}
+	d.lanewise(func(high, low, _ uint64) uint64 { return to.narrow(toFloat(high))<<16 | to.narrow(toFloat(low)) }, to, f32, f32)
+}
+
+// roundFloat rounds to a whole number; an integer result saturates, and is 0 for a NaN.
+func roundFloat(d *decoder, to kind) {
+	round := integerRoundings[d.oneOf("rni", "rzi", "rmi", "rpi")]
+	least, most := 0.0, float64(lowBits(to.bits))
+	if to.class == 's' {
+		most = float64(lowBits(to.bits - 1))
+		least = -most - 1
+	}
+	d.conversion(func(a, _, _ uint64) uint64 {
+		x := round(float64(toFloat(a)))
+		if to == f32 {
+			return fromFloat(float32(x))
+		}
+		return pick(x != x, 0, uint64(int64(min(max(x, least), most))))
+	}, to, f32)
+}

@@ -1,0 +1,158 @@
+// Package sim runs PTX text on the CPU, warp by warp, and faults on whatever a card might get
+// away with on one day and not on the next: stray or misaligned accesses, reads of unwritten
+// memory or registers, races on shared memory, asynchronous results used before their wait, and
+// deadlocks. It knows only the instructions that midlayer's kernels and their witnesses use;
+// any other is an error when the text is loaded. It does not model time.
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+)
+
+// ErrOutOfMemory is wrapped by Alloc's error when the memory limit would be passed.
+var ErrOutOfMemory = errors.New("out of simulated device memory")
+
+// sharedLimits is the shared memory that a block may use, for each capability.
+var sharedLimits = map[int]int{75: 64 << 10, 80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10, 120: 99 << 10}
+
+// Device is a simulated card. Its methods must be called one at a time.
+type Device struct {
+	// MemoryLimit bounds the bytes that may be allocated at once.
+	MemoryLimit int64
+	// StepLimit bounds the warp instructions of one block, so that an endless loop is a fault.
+	StepLimit int
+
+	capability  int
+	used        int64
+	allocations []*allocation // by the high bits of an address; nil once freed
+	atomics     sync.Mutex
+	workers     []*block
+}
+
+// NewDevice returns a card with 8 GiB of memory and the given compute capability: 75, 80, 86,
+// 89, 90 or 120.
+func NewDevice(capability int) (*Device, error) {
+	if sharedLimits[capability] == 0 {
+		return nil, fmt.Errorf("sim: cannot pose as sm_%d: choose 75, 80, 86, 89, 90 or 120", capability)
+	}
+	return &Device{MemoryLimit: 8 << 30, StepLimit: 1 << 28, capability: capability, allocations: []*allocation{nil}}, nil
+}
+
+// Capability is major × 10 + minor.
+func (d *Device) Capability() int { return d.capability }
+
+// SharedBytes is the most shared memory that a block may use.
+func (d *Device) SharedBytes() int { return sharedLimits[d.capability] }
+
+// Used is the number of bytes allocated and not freed.
+func (d *Device) Used() int64 { return d.used }
+
+// Each allocation starts in the middle of its own span of addresses, which is never used again,
+// so no overrun or stale pointer lands in a neighbour. The start is aligned to 256 bytes and no
+// more, and lies just under a multiple of 2³², where a lost carry shows.
+const (
+	spanBits  = 40
+	spanStart = 1<<(spanBits-1) - 256
+)
+
+type allocation struct {
+	data    []byte
+	written []atomic.Uint32 // a bit for each byte
+}
+
+// Alloc returns the address of unwritten memory, aligned to 256 bytes.
+func (d *Device) Alloc(bytes int) (uint64, error) {
+	if bytes <= 0 {
+		return 0, fmt.Errorf("sim: cannot allocate %d bytes", bytes)
+	}
+	if free := d.MemoryLimit - d.used; int64(bytes) > free {
+		return 0, fmt.Errorf("sim: %d bytes asked for, %d free: %w", bytes, free, ErrOutOfMemory)
+	}
+	d.used += int64(bytes)
+	d.allocations = append(d.allocations, &allocation{data: make([]byte, bytes), written: make([]atomic.Uint32, (bytes+31)/32)})
+	return uint64(len(d.allocations)-1)<<spanBits + spanStart, nil
+}
+
+// Free releases an address that Alloc returned.
+func (d *Device) Free(address uint64) error {
+	a, offset, err := d.locate(address, 0)
+	if err != nil || offset != 0 {
+		return fmt.Errorf("sim: free of %#x, which is not the start of a live allocation", address)
+	}
+	d.used -= int64(len(a.data))
+	d.allocations[address>>spanBits] = nil
+	return nil
+}
+
+// Write copies src to the device.
+func (d *Device) Write(address uint64, src []byte) error {
+	a, offset, err := d.locate(address, len(src))
+	if err != nil {
+		return fmt.Errorf("sim: write: %w", err)
+	}
+	copy(a.data[offset:], src)
+	a.markWritten(offset, len(src))
+	return nil
+}
+
+// Zero clears device memory.
+func (d *Device) Zero(address uint64, bytes int) error {
+	a, offset, err := d.locate(address, bytes)
+	if err != nil {
+		return fmt.Errorf("sim: zero: %w", err)
+	}
+	clear(a.data[offset : offset+bytes])
+	a.markWritten(offset, bytes)
+	return nil
+}
+
+// Read fills dst from the device. Every byte must have been written.
+func (d *Device) Read(dst []byte, address uint64) error {
+	a, offset, err := d.locate(address, len(dst))
+	if err == nil {
+		err = a.checkWritten(offset, len(dst))
+	}
+	if err != nil {
+		return fmt.Errorf("sim: read: %w", err)
+	}
+	copy(dst, a.data[offset:])
+	return nil
+}
+
+func (d *Device) locate(address uint64, size int) (*allocation, int, error) {
+	index := address >> spanBits
+	if index >= uint64(len(d.allocations)) || d.allocations[index] == nil {
+		return nil, 0, fmt.Errorf("global address %#x is out of range: it is in no live allocation", address)
+	}
+	a := d.allocations[index]
+	offset := int(address&(1<<spanBits-1)) - spanStart
+	if offset < 0 || size < 0 || size > len(a.data)-offset {
+		return nil, 0, fmt.Errorf("global access is out of range: %d bytes at offset %d of an allocation of %d", size, offset, len(a.data))
+	}
+	return a, offset, nil
+}
+
+// wordBits selects the bytes from offset up to end that share offset's word of the bitmap.
+func wordBits(offset, end int) uint32 {
+	return uint32((uint64(1)<<min(end-offset, 32) - 1) << (offset & 31))
+}
+
+func (a *allocation) markWritten(offset, size int) {
+	for end := offset + size; offset < end; offset = offset | 31 + 1 {
+		if word, want := &a.written[offset>>5], wordBits(offset, end); word.Load()&want != want {
+			word.Or(want)
+		}
+	}
+}
+
+func (a *allocation) checkWritten(offset, size int) error {
+	for end := offset + size; offset < end; offset = offset | 31 + 1 {
+		if missing := wordBits(offset, end) &^ a.written[offset>>5].Load(); missing != 0 {
+			return fmt.Errorf("unwritten global memory at offset %d of an allocation of %d", offset&^31+first(missing), len(a.data))
+		}
+	}
+	return nil
+}

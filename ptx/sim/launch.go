@@ -1,0 +1,98 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"sync"
+	"sync/atomic"
+)
+
+// Launch is the geometry and the arguments of one call of a kernel.
+type Launch struct {
+	Grid        [3]uint32
+	Threads     uint32
+	SharedBytes uint32 // dynamic shared memory
+	// Overlap says that the kernel may start before the one ahead of it has ended. Until
+	// griddepcontrol.wait a thread may then not write global memory, and may read it only by
+	// .nc loads and bulk copies.
+	Overlap bool
+	// Args holds a parameter in the low bytes of each element. Surplus elements are ignored.
+	Args []uint64
+}
+
+// Fault is a kernel's misbehaviour, and where it happened.
+type Fault struct {
+	Kernel      string
+	Line        int // in the PTX text, from 1
+	Instruction string
+	Block       [3]uint32
+	Thread      int
+	Reason      string
+}
+
+func (f *Fault) Error() string {
+	return fmt.Sprintf("sim: kernel %s, line %d (%s), block %v, thread %d: %s", f.Kernel, f.Line, f.Instruction, f.Block, f.Thread, f.Reason)
+}
+
+// Check reports whether a card would accept the launch, without running it.
+func (k *Kernel) Check(l Launch) error {
+	var err error
+	switch shared := k.dynamicStart + int(l.SharedBytes); {
+	case len(l.Args) < len(k.ParamSizes):
+		err = fmt.Errorf("%d arguments for %d parameters", len(l.Args), len(k.ParamSizes))
+	case min(l.Grid[0], l.Grid[1], l.Grid[2]) == 0 || l.Grid[0] > math.MaxInt32 || max(l.Grid[1], l.Grid[2]) > math.MaxUint16:
+		err = fmt.Errorf("grid %v is outside the limits of 1 to [2147483647 65535 65535]", l.Grid)
+	case l.Threads == 0 || int(l.Threads) > k.maxThreads:
+		err = fmt.Errorf("%d threads, outside the limits of 1 to %d", l.Threads, k.maxThreads)
+	case k.requiredThreads != 0 && int(l.Threads) != k.requiredThreads:
+		err = fmt.Errorf("%d threads, but .reqntid is %d", l.Threads, k.requiredThreads)
+	case shared > k.device.SharedBytes():
+		err = fmt.Errorf("%d bytes of shared memory, over sm_%d's limit of %d", shared, k.device.capability, k.device.SharedBytes())
+	case l.Overlap && k.device.capability < 90:
+		err = errors.New("overlap needs sm_90")
+	default:
+		return nil
+	}
+	return fmt.Errorf("sim: launch of %s: %w", k.Name, err)
+}
+
+// Launch runs the kernel to its end. The error is a *Fault if the kernel itself went wrong.
+// Blocks run on several goroutines, so one must never wait for another.
+func (k *Kernel) Launch(l Launch) error {
+	if err := k.Check(l); err != nil {
+		return err
+	}
+	d := k.device
+	width, height := int64(l.Grid[0]), int64(l.Grid[1])
+	blocks := width * height * int64(l.Grid[2])
+	workers := int(min(int64(runtime.GOMAXPROCS(0)), blocks))
+	for len(d.workers) < workers {
+		d.workers = append(d.workers, new(block))
+	}
+	var (
+		next   atomic.Int64
+		group  sync.WaitGroup
+		mutex  sync.Mutex
+		fault  error
+		lowest = blocks // the first faulty block is reported, whichever worker ran it
+	)
+	for _, b := range d.workers[:workers] {
+		group.Go(func() {
+			b.prepare(k, l)
+			for i := next.Add(1) - 1; i < blocks; i = next.Add(1) - 1 {
+				if f := b.run([3]uint32{uint32(i % width), uint32(i / width % height), uint32(i / width / height)}); f != nil {
+					next.Store(blocks)
+					mutex.Lock()
+					if i < lowest {
+						fault, lowest = f, i
+					}
+					mutex.Unlock()
+				}
+			}
+		})
+	}
+	group.Wait()
+	return fault
+}

@@ -1,0 +1,171 @@
+package sim
+
+// mbarrier is the state of an mbarrier object in shared memory.
+type mbarrier struct {
+	at       uint64
+	actor    int
+	expected int    // arrivals in each phase
+	missing  int    // arrivals still due in this phase
+	bytes    int    // expected, less those copied
+	phase    uint32 // how many have completed
+	awaited  uint32 // how many of them some thread has seen complete
+	gathered clock  // released in this phase
+	released clock  // released in completed phases
+	lastCopy bulkCopy
+}
+
+// bulkCopy says who started a copy, and which phase's end it belongs to.
+type bulkCopy struct {
+	warp  *warp
+	in    *instruction
+	lane  int
+	phase uint32
+}
+
+// mbarrierLimit bounds both an arrival count and a byte count.
+const mbarrierLimit = 1<<20 - 1
+
+func (m *mbarrier) update(w *warp, lane, arrivals, bytes int) {
+	m.missing -= arrivals
+	m.bytes += bytes
+	if m.missing < 0 {
+		w.fault(lane, "more than the %d arrivals that the mbarrier expects in a phase", m.expected)
+	}
+	if max(m.bytes, -m.bytes) > mbarrierLimit {
+		w.fault(lane, "the mbarrier's byte count %d is out of range", m.bytes)
+	}
+	if m.missing == 0 && m.bytes == 0 {
+		m.phase++
+		m.missing = m.expected
+		m.gathered.grow(m.actor + 1)
+		m.gathered[m.actor] = m.phase
+		m.released = append(m.released[:0], m.gathered...)
+	}
+}
+
+// mbarrier finds the object at an address, whose initialization the lane must have seen.
+func (w *warp) mbarrier(lane int, where address) *mbarrier {
+	at := where.of(w, lane)
+	for i := len(w.mbarriers) - 1; i >= 0; i-- {
+		if m := w.mbarriers[i]; m.at == at {
+			for index, end := w.shared.span(int(at)-sharedStart, 8); index < end; index++ {
+				if c := &w.shared.cells[index]; c.origin != barrierInit {
+					w.fault(lane, "the mbarrier was overwritten at line %d", c.line)
+				} else if !w.follows(lane, int(c.actor), c.time) {
+					w.faultUnordered(lane, index)
+				}
+			}
+			return m
+		}
+	}
+	w.fault(lane, "no mbarrier was initialized at shared offset %d", int(at)-sharedStart)
+	return nil
+}
+
+// checkBulkCopiesAwaited faults if a copy could land in the shared memory of a later block.
+func (b *block) checkBulkCopiesAwaited() {
+	for _, m := range b.mbarriers {
+		if c := m.lastCopy; c.phase > m.awaited {
+			c.warp.current = c.in
+			c.warp.fault(c.lane, "the block ended before any wait for this bulk copy")
+		}
+	}
+}
+
+func memoryBarrier(d *decoder) {
+	d.since(80, 70)
+	d.needShared()
+	d.need("b64")
+	switch d.oneOf("init", "arrive", "try_wait") {
+	case "init":
+		initMemoryBarrier(d)
+	case "arrive":
+		arriveAtMemoryBarrier(d)
+	default:
+		awaitMemoryBarrier(d)
+	}
+}
+
+func initMemoryBarrier(d *decoder) {
+	where, count := d.address(b32), d.source(b32)
+	d.noteSharedStore(8)
+	d.in.run = func(w *warp, active uint32) {
+		for ; active != 0; active &= active - 1 {
+			lane := first(active)
+			at, n := where.of(w, lane), int(w.registers[count].lanes[lane])
+			if n < 1 || n > mbarrierLimit {
+				w.fault(lane, "an mbarrier cannot expect %d arrivals", n)
+			}
+			w.checkAligned(lane, at, 8)
+			w.writeShared(lane, at, make([]byte, 8), w.stamp(lane, barrierInit))
+			w.mbarriers = append(w.mbarriers, &mbarrier{at: at, actor: 32*len(w.warps) + len(w.mbarriers), expected: n, missing: n})
+		}
+	}
+}
+
+func arriveAtMemoryBarrier(d *decoder) {
+	if d.has("release") {
+		d.need("cta")
+	}
+	// The state that an arrival returns is opaque, so its register stays unwritten.
+	d.register(d.word(), 64, 64)
+	where, bytes := d.address(b32), d.constant(0)
+	if d.has("expect_tx") {
+		d.since(90, 80)
+		bytes = d.source(b32)
+	}
+	d.in.run = func(w *warp, active uint32) {
+		for ; active != 0; active &= active - 1 {
+			lane := first(active)
+			m := w.mbarrier(lane, where)
+			w.release(1<<lane, &m.gathered)
+			m.update(w, lane, 1, int(w.registers[bytes].lanes[lane]))
+		}
+	}
+}
+
+// awaitMemoryBarrier fails once, as a card may, so that the retry loop runs; then it blocks.
+func awaitMemoryBarrier(d *decoder) {
+	d.since(90, 78)
+	d.need("parity")
+	if d.has("acquire") {
+		d.need("cta")
+	}
+	dst, where, parity := d.destination(pred), d.address(b32), d.source(b32)
+	// each calls f with the lanes that wait for the same phase of the same object.
+	each := func(w *warp, active uint32, f func(m *mbarrier, lanes uint32, complete bool)) {
+		for active != 0 {
+			leader, parities, lanes := first(active), &w.registers[parity].lanes, uint32(0)
+			for m := active; m != 0; m &= m - 1 {
+				if lane := first(m); where.of(w, lane) == where.of(w, leader) && parities[lane] == parities[leader] {
+					lanes |= 1 << lane
+				}
+			}
+			if parities[leader] > 1 {
+				w.fault(leader, "the phase parity must be 0 or 1, not %d", parities[leader])
+			}
+			m := w.mbarrier(leader, where)
+			f(m, lanes, uint64(m.phase&1) != parities[leader])
+			active &^= lanes
+		}
+	}
+	d.in.ready = func(w *warp, active uint32) bool {
+		ready := active&^w.polled != 0
+		if !ready {
+			each(w, active, func(_ *mbarrier, _ uint32, complete bool) { ready = ready || complete })
+		}
+		return ready
+	}
+	d.in.run = func(w *warp, active uint32) {
+		each(w, active, func(m *mbarrier, lanes uint32, complete bool) {
+			if w.polled |= lanes; complete {
+				w.polled &^= lanes
+				w.acquire(lanes, m.released)
+				m.awaited = m.phase
+			}
+			for ; lanes != 0; lanes &= lanes - 1 {
+				w.registers[dst].lanes[first(lanes)] = pick(complete, 1, 0)
+			}
+		})
+	}
+}

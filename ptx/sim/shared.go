@@ -1,0 +1,173 @@
+package sim
+
+import (
+	"bytes"
+	"math"
+	"math/bits"
+)
+
+// sharedStart is the first address of shared memory. Cards from sm_80 on also keep the first
+// kilobyte for themselves, so a kernel that assumes address 0 is caught.
+const sharedStart = 1024
+
+// pending is the time of a cp.async that has not been waited for.
+const pending = math.MaxUint32
+
+// origin is the kind of instruction that wrote a cell.
+type origin uint8
+
+const (
+	unwritten origin = iota
+	plainStore
+	asyncStore
+	bulkStore
+	barrierInit
+)
+
+// write says who stored to a cell, and when.
+type write struct {
+	time   uint32
+	line   int32
+	actor  uint16
+	origin origin
+}
+
+// cell is the history of a run of bytes as wide as the kernel's narrowest store.
+type cell struct {
+	write
+	readers  uint32 // the warps that have read it since
+	inFlight int32  // the unfinished wgmma operations that read it
+}
+
+// read is one warp's latest reading of a cell.
+type read struct {
+	time  uint32
+	lanes uint32 // none, if the warp read as one and any lane may vouch for it
+	line  int32
+}
+
+type sharedMemory struct {
+	data  []byte
+	shift int // from an offset to its cell
+	cells []cell
+	reads []read // by warp and then cell; valid where cell.readers says so
+	// fenced covers the stores that a fence.proxy.async has made visible to wgmma.
+	fenced clock
+}
+
+func (s *sharedMemory) prepare(size, cellBytes, warps int) {
+	s.shift = bits.TrailingZeros(uint(cellBytes))
+	s.data = resize(s.data, size)
+	s.cells = resize(s.cells, (size+cellBytes-1)>>s.shift)
+	s.reads = resize(s.reads, len(s.cells)*warps)
+}
+
+func (s *sharedMemory) reset() {
+	clear(s.cells)
+	s.fenced = nil
+}
+
+// span is the cells that some bytes touch.
+func (s *sharedMemory) span(offset, size int) (from, to int) {
+	return offset >> (s.shift & 7), (offset+size-1)>>(s.shift&7) + 1
+}
+
+func (w *warp) stamp(lane int, o origin) write {
+	return write{w.time, int32(w.current.line), uint16(w.thread(lane)), o}
+}
+
+func (w *warp) sharedOffset(lane int, at uint64, size int) int {
+	offset := int(at) - sharedStart
+	if offset < 0 || offset+size > len(w.shared.data) {
+		w.fault(lane, "shared access is out of range: %d bytes at offset %d of %d", size, offset, len(w.shared.data))
+	}
+	return offset
+}
+
+// faultUnordered explains why the lane may not touch a cell after its last write.
+func (w *warp) faultUnordered(lane, index int) {
+	c, offset := &w.shared.cells[index], index<<w.shared.shift
+	switch {
+	case c.origin == unwritten:
+		w.fault(lane, "read of unwritten shared memory at offset %d", offset)
+	case c.time == pending:
+		w.fault(lane, "shared offset %d is the destination of thread %d's cp.async at line %d, before its wait", offset, c.actor, c.line)
+	case c.origin == bulkStore:
+		w.fault(lane, "shared offset %d is the destination of the bulk copy at line %d, before a wait on its mbarrier", offset, c.line)
+	}
+	w.fault(lane, "race on shared offset %d: thread %d wrote it at line %d, with no barrier since", offset, c.actor, c.line)
+}
+
+// readShared checks a lane's read, records it as made by the given lanes, and returns the bytes.
+func (w *warp) readShared(lane int, at uint64, size int, by uint32) []byte {
+	s := &w.shared
+	offset := w.sharedOffset(lane, at, size)
+	from, to := s.span(offset, size)
+	for i := from; i < to; i++ {
+		if c := &s.cells[i]; c.origin == unwritten || !w.follows(lane, int(c.actor), c.time) {
+			w.faultUnordered(lane, i)
+		}
+	}
+	w.recordRead(from, to, by, w.current.line)
+	return s.data[offset : offset+size]
+}
+
+func (w *warp) recordRead(from, to int, by uint32, line int) {
+	s := &w.shared
+	cells, reads, self := s.cells[from:to], s.reads[w.number*len(s.cells)+from:][:to-from], uint32(1)<<(w.number&31)
+	for i := range cells {
+		c, r, lanes := &cells[i], &reads[i], by
+		// Earlier reads by other lanes still count unless the warp has synchronized since.
+		if c.readers&self != 0 && r.time > w.synced {
+			lanes |= r.lanes
+		}
+		c.readers |= self
+		*r = read{w.time, lanes, int32(line)}
+	}
+}
+
+// writeShared checks a lane's write, and makes it.
+func (w *warp) writeShared(lane int, at uint64, data []byte, stamp write) {
+	s := &w.shared
+	offset := w.sharedOffset(lane, at, len(data))
+	from, to := s.span(offset, len(data))
+	var checked [32]read // for each warp, a read already found to be ordered
+	for i := from; i < to; i++ {
+		c := &s.cells[i]
+		if c.origin != unwritten && !w.follows(lane, int(c.actor), c.time) {
+			// Threads may store the same value side by side: every order gives the same result.
+			if c.origin != plainStore || stamp.origin != plainStore || !bytes.Equal(data, s.data[offset:offset+len(data)]) {
+				w.faultUnordered(lane, i)
+			}
+		}
+		if c.inFlight != 0 {
+			w.fault(lane, "shared offset %d is overwritten while a wgmma reads it", i<<s.shift)
+		}
+		for m := c.readers; m != 0; m &= m - 1 {
+			reader := first(m)
+			if r := s.reads[reader*len(s.cells)+i]; r != checked[reader] {
+				w.checkAfterRead(lane, reader, r, i<<s.shift)
+				checked[reader] = r
+			}
+		}
+		*c = cell{write: stamp}
+	}
+	copy(s.data[offset:], data)
+}
+
+func (w *warp) checkAfterRead(lane, reader int, r read, offset int) {
+	late := r.lanes
+	if r.lanes == 0 {
+		for other := range 32 {
+			if w.follows(lane, 32*reader+other, r.time) {
+				return
+			}
+		}
+		late = 1
+	}
+	for ; late != 0; late &= late - 1 {
+		if thread := 32*reader + first(late); !w.follows(lane, thread, r.time) {
+			w.fault(lane, "race on shared offset %d: thread %d read it at line %d, with no barrier since", offset, thread, r.line)
+		}
+	}
+}

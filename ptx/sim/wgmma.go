@@ -1,0 +1,182 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+)
+
+// product is a warp's quarter of a wgmma that has not been waited for. It is computed at once,
+// but its registers and its part of shared memory are held until then.
+type product struct {
+	group     int
+	line      int
+	registers []int
+	b         matrixDescriptor
+	columns   int
+}
+
+// matrixDescriptor locates a K-major matrix under the 128-byte swizzle.
+type matrixDescriptor struct {
+	start  uint64
+	stride uint64 // between groups of 8 rows
+}
+
+// chunk is the address of 8 of a row's 16 elements. The swizzle acts on the address itself,
+// which is why a kernel can step along K by adding to the start.
+func (m matrixDescriptor) chunk(row, half int) uint64 {
+	at := m.start + uint64(row/8)*m.stride + uint64(row%8*128+half*16)
+	return at ^ at>>7&7<<4
+}
+
+func (w *warp) descriptor(r int) matrixDescriptor {
+	const (
+		field      = 0x3fff
+		swizzle128 = 1 << 62
+	)
+	bits := w.uniform(r, allLanes)
+	if bits&^(field|field<<16|field<<32) != swizzle128 {
+		w.fault(0, "descriptor %#x: only the 128-byte swizzle with no base offset is simulated", bits)
+	}
+	m := matrixDescriptor{bits & field << 4, bits >> 32 & field << 4}
+	if m.start%1024 > 128-32 || m.stride%1024 != 0 {
+		w.fault(0, "descriptor %#x is misaligned: each group of 8 rows must start on a multiple of 1024 bytes", bits)
+	}
+	return m
+}
+
+func (d *decoder) warpgroupWide() {
+	if !d.specific {
+		d.fail("%s needs sm_90a", d.opcode)
+	}
+	d.need("sync", "aligned")
+	d.in.ready = func(w *warp, active uint32) bool {
+		if int(w.launch.Threads) < (w.number/4+1)*128 {
+			w.fault(0, "needs a whole warpgroup of 128 threads")
+		}
+		return whole(w, active)
+	}
+}
+
+func setMaxRegisters(d *decoder) {
+	d.warpgroupWide()
+	d.oneOf("inc", "dec")
+	d.need("u32")
+	if n := d.immediate(); n < 24 || n > 256 || n%8 != 0 {
+		d.fail("setmaxnreg needs a multiple of 8 from 24 to 256, not %d", n)
+	}
+	d.in.run = nothing
+}
+
+func warpgroup(d *decoder) {
+	d.warpgroupWide()
+	switch d.oneOf("fence", "commit_group", "wait_group", "mma_async") {
+	case "fence":
+		d.in.run = func(w *warp, _ uint32) { w.fences++ }
+	case "commit_group":
+		d.in.run = func(w *warp, _ uint32) { w.productCommits++ }
+	case "wait_group":
+		recent := d.immediate()
+		d.in.run = func(w *warp, _ uint32) {
+			for len(w.products) > 0 && w.products[0].group < w.productCommits-recent {
+				w.finish(w.products[0])
+				w.products = w.products[1:]
+			}
+		}
+	default:
+		startProduct(d)
+	}
+}
+
+func startProduct(d *decoder) {
+	var columns int
+	for n := 8; n <= 256 && columns == 0; n += 8 {
+		if d.has(fmt.Sprintf("m64n%dk16", n)) {
+			columns = n
+		}
+	}
+	if columns == 0 {
+		d.unknown()
+	}
+	name := d.oneOf("bf16", "f16")
+	d.need("f32", name)
+	k := kinds[name]
+	sums, left := d.destinations(columns/2, f32, 32), d.sources(4, b32, 32)
+	d.in.reads, d.in.writes = nil, nil // they may be in flight, so run checks them itself
+	right, keep := d.source(b64), d.source(pred)
+	if d.immediate() != 1 || d.immediate() != 1 || d.immediate() != 0 {
+		d.fail("only a wgmma with scales of 1 and a K-major B is simulated")
+	}
+	registers := slices.Concat(sums, left)
+	d.in.run = func(w *warp, _ uint32) {
+		p := product{w.productCommits, w.current.line, registers, w.descriptor(right), columns}
+		adds := w.uniform(keep, allLanes) != 0
+		for _, r := range left {
+			w.hold(r, 0, true)
+		}
+		for _, r := range sums {
+			w.hold(r, columns, adds)
+		}
+		a := unpackA(w, k, left)
+		for tile := range columns / 8 {
+			var b panel
+			for i := range 16 {
+				data := w.holdShared(p.b.chunk(8*tile+i/2, i%2))
+				for j := range 8 {
+					b[i/2][i%2*8+j] = k.widen(uint64(data[2*j]) | uint64(data[2*j+1])<<8)
+				}
+			}
+			var addend []int
+			if adds {
+				addend = sums[4*tile:][:4]
+			}
+			accumulate(w, sums[4*tile:][:4], addend, &a, &b)
+		}
+		w.products = append(w.products, p)
+	}
+}
+
+// hold gives a register to a wgmma: as an accumulator of that many columns, or of none for A.
+func (w *warp) hold(r, columns int, read bool) {
+	s := &w.registers[r]
+	if read {
+		w.checkWritten(r, allLanes)
+	}
+	if s.inFlight != 0 && int(s.shape) != columns {
+		w.faultInFlight(r, allLanes)
+	}
+	if s.fence == w.fences {
+		w.fault(0, "no wgmma.fence since register %s was written", w.kernel.slots[r].name)
+	}
+	s.inFlight++
+	s.written, s.shape = allLanes, int32(columns)
+}
+
+// holdShared checks that the tensor cores can see 16 bytes, and keeps writers away from them.
+func (w *warp) holdShared(at uint64) *[16]byte {
+	s := &w.shared
+	offset := w.sharedOffset(0, at, 16)
+	for i, end := s.span(offset, 16); i < end; i++ {
+		c := &s.cells[i]
+		if c.origin == unwritten || !w.follows(0, int(c.actor), c.time) {
+			w.faultUnordered(0, i)
+		}
+		if c.origin != bulkStore && !s.fenced.covers(int(c.actor), c.time) {
+			w.fault(0, "no fence.proxy.async since thread %d wrote shared offset %d at line %d", c.actor, offset, c.line)
+		}
+		c.inFlight++
+	}
+	return (*[16]byte)(s.data[offset:])
+}
+
+func (w *warp) finish(p product) {
+	for _, r := range p.registers {
+		w.registers[r].inFlight--
+	}
+	for i := range 2 * p.columns {
+		from, to := w.shared.span(int(p.b.chunk(i/2, i%2))-sharedStart, 16)
+		for cell := from; cell < to; cell++ {
+			w.shared.cells[cell].inFlight--
+		}
+		w.recordRead(from, to, 0, p.line)
+	}
+}
