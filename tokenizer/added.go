@@ -1,0 +1,154 @@
+package tokenizer
+
+import (
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// An addedToken is matched whole in the text, before the model sees it.
+type addedToken struct {
+	Content    string
+	Special    bool
+	Normalized bool // matched after normalization, not before
+	Lstrip     bool
+	Rstrip     bool
+	SingleWord bool `json:"single_word"`
+
+	id      int32
+	pattern string // Content, normalized if the token is
+}
+
+type addedTokens struct {
+	raw, normalized trie
+	specials        trie // as users would type them, normalized or not
+	ids             map[string]int32
+	byID            map[int32]*addedToken
+}
+
+// newAddedTokens extends v with the tokens that it lacks. As in tokenizers,
+// they take the next free ids in order, whatever ids the file gives them.
+func newAddedTokens(tokens []addedToken, v *vocabulary, n normalizer) addedTokens {
+	a := addedTokens{ids: map[string]int32{}, byID: map[int32]*addedToken{}}
+	for i := range tokens {
+		token := &tokens[i]
+		if _, seen := a.ids[token.Content]; seen || token.Content == "" {
+			continue
+		}
+		var known bool
+		if token.id, known = v.find(token.Content); !known {
+			token.id = int32(len(v.tokens))
+			v.tokens = append(v.tokens, "")
+		}
+		a.ids[token.Content], a.byID[token.id] = token.id, token
+		token.pattern = token.Content
+		if token.Normalized {
+			token.pattern = n.apply(piece{text: token.Content}).text
+			a.normalized.insert(token.pattern, token)
+		} else {
+			a.raw.insert(token.pattern, token)
+		}
+		if token.Special {
+			a.specials.insert(token.Content, token)
+		}
+		v.tokens[token.id], _ = v.text(token.pattern)
+	}
+	return a
+}
+
+// splitAdded emits the tokens of t that occur in p, and hands what lies between them to rest.
+func (e *encoder) splitAdded(t *trie, p piece, rest func(piece)) {
+	done := 0
+	for token, match := t.next(p.text, 0); token != nil; token, match = t.next(p.text, match.End) {
+		start, end := match.Start, match.End
+		if token.Special && e.isLiteral(p.origin(start, end)) || token.SingleWord && touchesWord(p.text, match) {
+			continue
+		}
+		if token.Lstrip {
+			start = done + len(strings.TrimRightFunc(p.text[done:max(start, done)], space.has))
+		}
+		if token.Rstrip {
+			end = skip(p.text, max(end, done), space, space)
+		}
+		if start >= end { // whitespace that the token before has absorbed
+			continue
+		}
+		if done < start {
+			rest(p.slice(done, start))
+		}
+		origin := p.origin(start, end)
+		e.emit(token.id, origin.Start, origin.End)
+		done = end
+	}
+	if done < len(p.text) {
+		rest(p.slice(done, len(p.text)))
+	}
+}
+
+func (e *encoder) isLiteral(origin Span) bool {
+	i, _ := slices.BinarySearch(e.literal, origin.Start)
+	return i < len(e.literal) && e.literal[i] < origin.End
+}
+
+func touchesWord(text string, match Span) bool {
+	before, _ := utf8.DecodeLastRuneInString(text[:match.Start])
+	after, _ := utf8.DecodeRuneInString(text[match.End:])
+	return wordPart.has(before) || wordPart.has(after)
+}
+
+// A trie finds added tokens, leftmost and then longest.
+type trie struct {
+	roots  [256]*trieNode
+	filled bool
+}
+
+type trieNode struct {
+	labels   string
+	children []*trieNode
+	token    *addedToken
+}
+
+func (t *trie) insert(pattern string, token *addedToken) {
+	if pattern == "" {
+		return
+	}
+	if t.roots[pattern[0]] == nil {
+		t.roots[pattern[0]], t.filled = new(trieNode), true
+	}
+	node := t.roots[pattern[0]]
+	for i := 1; i < len(pattern); i++ {
+		if node.child(pattern[i]) == nil {
+			node.labels += pattern[i : i+1]
+			node.children = append(node.children, new(trieNode))
+		}
+		node = node.child(pattern[i])
+	}
+	node.token = token
+}
+
+func (n *trieNode) child(label byte) *trieNode {
+	for i := range len(n.labels) {
+		if n.labels[i] == label {
+			return n.children[i]
+		}
+	}
+	return nil
+}
+
+// next returns the first token in text[from:], or nil.
+func (t *trie) next(text string, from int) (token *addedToken, match Span) {
+	if !t.filled {
+		return nil, match
+	}
+	for start := from; start < len(text) && token == nil; start++ {
+		for node, end := t.roots[text[start]], start+1; node != nil; node, end = node.child(text[end]), end+1 {
+			if node.token != nil {
+				token, match = node.token, Span{start, end}
+			}
+			if end == len(text) {
+				break
+			}
+		}
+	}
+	return token, match
+}

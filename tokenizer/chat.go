@@ -1,0 +1,143 @@
+package tokenizer
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// Markers pass through a template inside users' text. Neither byte occurs in UTF-8.
+const (
+	literalMarker = "\xff" // the byte before it is text, not part of a special token
+	answerMarker  = "\xfe" // stands in for the answer
+)
+
+// EncodeChat encodes messages through the chat template, ready for the
+// assistant to answer. Text in a message that spells a special token stays text.
+func (t *Tokenizer) EncodeChat(messages []Message) ([]int32, error) {
+	messages, err := t.protect(messages)
+	if err != nil {
+		return nil, err
+	}
+	marked, err := t.chat.render(messages, true)
+	if err != nil {
+		return nil, err
+	}
+	text, literal := unmark(marked)
+	return t.encode(text, literal, nil, nil).IDs, nil
+}
+
+// EncodeChatAnswer encodes messages and then answer as the assistant's turn.
+// Text in either that spells a special token stays text.
+func (t *Tokenizer) EncodeChatAnswer(messages []Message, answer string) (Row, error) {
+	if strings.TrimSpace(answer) == "" {
+		return Row{}, ErrEmptyAnswer
+	}
+	messages, err := t.protect(append(slices.Clip(messages), Message{"assistant", answer}))
+	if err != nil {
+		return Row{}, err
+	}
+	before, written, after, err := t.chat.renderAnswer(messages)
+	if err != nil {
+		return Row{}, err
+	}
+	text, literal := unmark(before + written + after)
+	span := Span{unmarkedLength(before), len(text) - unmarkedLength(after)}
+	return newRow(t.encode(text, literal, nil, nil), text, span)
+}
+
+// renderAnswer renders messages, and cuts the text around the last one's
+// content. Templates trim and rearrange that, so it is found as the difference
+// from a rendering with a marker in its place.
+func (c *chatTemplate) renderAnswer(messages []Message) (before, answer, after string, err error) {
+	text, err := c.render(messages, false)
+	if err != nil {
+		return "", "", "", err
+	}
+	history := slices.Clip(messages[:len(messages)-1])
+	frame, err := c.render(append(history, Message{"assistant", answerMarker}), false)
+	if err != nil {
+		return "", "", "", err
+	}
+	opening, closing, found := strings.Cut(frame, answerMarker)
+	if !found || !strings.HasSuffix(text, closing) {
+		return "", "", "", errors.New("the chat template does not write the assistant's answer as it is")
+	}
+	start, end := 0, len(text)-len(closing)
+	for start < min(len(opening), end) && text[start] == opening[start] {
+		start++
+	}
+	before = text[:start]
+
+	// Mistral's template writes the system message only when the user speaks
+	// last. The answer then follows the prompt that it was an answer to.
+	if len(history) > 0 && history[0].Role == "system" {
+		prompt, err := c.render(history, true)
+		if err != nil {
+			return "", "", "", err
+		}
+		if system := strings.TrimSpace(history[0].Content); system != "" && strings.Count(opening, system) < strings.Count(prompt, system) {
+			before = strings.TrimRightFunc(prompt, space.has) + opening[len(strings.TrimRightFunc(opening, space.has)):]
+		}
+	}
+	return before, text[start:end], closing, nil
+}
+
+// Templates build special tokens from roles, so a role is held to a plain name.
+var plainRole = regexp.MustCompile(`^[\w-]+$`)
+
+// protect returns messages with a marker inside whatever could be read as a special token.
+func (t *Tokenizer) protect(messages []Message) ([]Message, error) {
+	messages = slices.Clone(messages)
+	for i := range messages {
+		m := &messages[i]
+		if !plainRole.MatchString(m.Role) {
+			return nil, fmt.Errorf("message %d has the role %q; want a name such as system, user or assistant", i+1, m.Role)
+		}
+		if !utf8.ValidString(m.Content) {
+			return nil, fmt.Errorf("message %d is not valid UTF-8", i+1)
+		}
+		marks := markSpecials(nil, &t.added.specials, piece{text: m.Content})
+		if t.added.normalized.filled {
+			marks = markSpecials(marks, &t.added.normalized, t.normalizer.apply(piece{text: m.Content}))
+		}
+		slices.Sort(marks)
+		var marked strings.Builder
+		done := 0
+		for _, mark := range slices.Compact(marks) {
+			marked.WriteString(m.Content[done:mark] + literalMarker)
+			done = mark
+		}
+		m.Content = marked.String() + m.Content[done:]
+	}
+	return messages, nil
+}
+
+// markSpecials appends, for each special token in p, overlapping ones too, the
+// position in the input after its first character that a template would not trim.
+func markSpecials(marks []int, tokens *trie, p piece) []int {
+	for token, match := tokens.next(p.text, 0); token != nil; token, match = tokens.next(p.text, match.Start+1) {
+		if token.Special {
+			visible := strings.TrimLeftFunc(p.text[match.Start:match.End], func(r rune) bool { return r == '▁' || space.has(r) })
+			at := match.End - max(len(visible), 1)
+			marks = append(marks, p.origin(at, at+1).End)
+		}
+	}
+	return marks
+}
+
+// unmark returns text without its markers, and the bytes that they marked.
+func unmark(marked string) (text string, literal []int) {
+	parts := strings.Split(marked, literalMarker)
+	length := 0
+	for _, part := range parts[:len(parts)-1] {
+		length += len(part)
+		literal = append(literal, length-1)
+	}
+	return strings.Join(parts, ""), literal
+}
+
+func unmarkedLength(marked string) int { return len(marked) - strings.Count(marked, literalMarker) }

@@ -1,0 +1,73 @@
+package tokenizer
+
+import "slices"
+
+// A model cuts one word into tokens. It appends their ids to e, with offsets
+// that count from start.
+type model interface {
+	encode(e *encoder, word string, start int)
+}
+
+// An encoder is the state of one call, pooled for its buffers.
+type encoder struct {
+	*Tokenizer
+	ids     []int32
+	offsets []Span
+	literal []int  // ascending bytes of the text that no special token may cover
+	words   []Span // a stack, with a frame for each pre-tokenizer stage
+	merger  merger
+	key     []byte
+}
+
+// encode runs the pipeline: added tokens, normalizer, normalized added tokens,
+// pre-tokenizer, model. The result lies between before and after.
+func (t *Tokenizer) encode(text string, literal []int, before, after []int32) Encoding {
+	e, _ := t.encoders.Get().(*encoder)
+	if e == nil {
+		e = &encoder{Tokenizer: t}
+	}
+	defer t.encoders.Put(e)
+	e.ids, e.offsets, e.literal = e.ids[:0], e.offsets[:0], literal
+
+	for _, id := range before {
+		e.emit(id, 0, 0)
+	}
+	e.splitAdded(&t.added.raw, piece{text: text}, func(raw piece) {
+		e.splitAdded(&t.added.normalized, t.normalizer.apply(raw), func(normalized piece) {
+			e.preTokenize(t.stages, normalized)
+		})
+	})
+	for _, id := range after {
+		e.emit(id, 0, 0)
+	}
+	return Encoding{slices.Clone(e.ids), slices.Clone(e.offsets)}
+}
+
+func (e *encoder) emit(id int32, start, end int) {
+	e.ids = append(e.ids, id)
+	e.offsets = append(e.offsets, Span{start, end})
+}
+
+// preTokenize passes p through the stages, of which there is at least one, and
+// the resulting words through the model.
+func (e *encoder) preTokenize(stages []stage, p piece) {
+	if stages[0].rewrite != nil {
+		p = stages[0].rewrite(p)
+	}
+	frame := len(e.words)
+	e.words = stages[0].split(e.words, p.text)
+	if len(stages) > 1 {
+		for _, word := range e.words[frame:] {
+			e.preTokenize(stages[1:], p.slice(word.Start, word.End))
+		}
+	} else {
+		first := len(e.offsets)
+		for _, word := range e.words[frame:] {
+			e.model.encode(e, p.text[word.Start:word.End], word.Start)
+		}
+		for i := first; i < len(e.offsets); i++ {
+			e.offsets[i] = p.origin(e.offsets[i].Start, e.offsets[i].End)
+		}
+	}
+	e.words = e.words[:frame]
+}

@@ -1,0 +1,91 @@
+package tokenizer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// framing is what the post-processor does to a single text.
+type framing struct {
+	before, after  []int32
+	trimOffsets    bool // offsets leave out a token's outer spaces
+	keepFirstSpace bool
+}
+
+func newFraming(c *component, size int) (f framing, err error) {
+	for _, step := range c.steps() {
+		var before, after []int32
+		switch step.Type {
+		case "ByteLevel":
+		case "TemplateProcessing":
+			if before, after, err = templateFrame(step); err != nil {
+				return f, err
+			}
+		case "BertProcessing", "RobertaProcessing":
+			before, after = []int32{pairedID(step.Cls)}, []int32{pairedID(step.Sep)}
+		default:
+			return f, unsupported("post-processor", step.Type)
+		}
+		f.before, f.after = append(before, f.before...), append(f.after, after...)
+		if step.TrimOffsets {
+			f.trimOffsets, f.keepFirstSpace = true, orTrue(step.AddPrefixSpace)
+		}
+	}
+	for _, id := range slices.Concat(f.before, f.after) {
+		if id < 0 || int(id) >= size {
+			return f, fmt.Errorf("the post-processor adds id %d, which is not in the vocabulary", id)
+		}
+	}
+	return f, nil
+}
+
+// pairedID returns the id in ["[CLS]", 101].
+func pairedID(pair [2]any) int32 {
+	if id, ok := pair[1].(float64); ok {
+		return int32(id)
+	}
+	return noToken
+}
+
+func templateFrame(c *component) (before, after []int32, err error) {
+	side, texts := &before, 0
+	for _, item := range c.Single {
+		if _, isText := item["Sequence"]; isText {
+			side = &after
+			texts++
+			continue
+		}
+		name := item["SpecialToken"].ID
+		token, ok := c.SpecialTokens[name]
+		if !ok {
+			return nil, nil, fmt.Errorf("the post-processor does not define its token %q", name)
+		}
+		*side = append(*side, token.IDs...)
+	}
+	if texts != 1 {
+		return nil, nil, errors.New("the post-processor's template must hold the text once")
+	}
+	return before, after, nil
+}
+
+// trimOffsets applies trim_offsets to an encoding with so many added tokens at each end.
+func (t *Tokenizer) trimOffsets(encoding Encoding, before, after int) Encoding {
+	if !t.framing.trimOffsets {
+		return encoding
+	}
+	for i := before; i < len(encoding.IDs)-after; i++ {
+		token, offset := t.vocabulary.tokens[encoding.IDs[i]], &encoding.Offsets[i]
+		leading := len(token) - len(strings.TrimLeft(token, " "))
+		trailing := len(token) - len(strings.TrimRight(token, " "))
+		if leading == 1 && t.framing.keepFirstSpace && (i == before || offset.Start == 0) {
+			leading = 0
+		}
+		offset.Start = min(offset.Start+leading, offset.End)
+		if offset.End >= trailing {
+			offset.End = max(offset.End-trailing, offset.Start)
+		}
+	}
+	return encoding
+}

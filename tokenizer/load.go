@@ -1,0 +1,97 @@
+package tokenizer
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Load reads the tokenizer in a model's folder: tokenizer.json and, where they
+// exist, tokenizer_config.json, special_tokens_map.json and chat_template.jinja.
+// The error for a component that is not implemented wraps [errors.ErrUnsupported].
+func Load(dir string) (*Tokenizer, error) {
+	path := filepath.Join(dir, "tokenizer.json")
+	text, err := readText(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%w (transformers' save_pretrained writes one from tokenizer.model or vocab.json)", err)
+	} else if err != nil {
+		return nil, err
+	}
+	config, err := readConfig(dir)
+	if err != nil {
+		return nil, err
+	}
+	t, err := build(text, config)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return t, nil
+}
+
+func readText(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	text := string(data)
+	if strings.HasPrefix(text, "version https://git-lfs") {
+		return "", fmt.Errorf("%s is a Git LFS pointer: run git lfs pull", path)
+	}
+	return text, nil
+}
+
+func build(text string, config *config) (*Tokenizer, error) {
+	loadUnicode()
+	file, err := parseFile(text)
+	if err != nil {
+		return nil, err
+	}
+	kind := file.Model.kind()
+	if kind != "BPE" && kind != "WordPiece" {
+		return nil, unsupported("model", kind)
+	}
+	t := &Tokenizer{chat: config.chat, eos: config.chat.tokens["eos_token"]}
+	if t.normalizer, err = newNormalizer(file.Normalizer); err != nil {
+		return nil, err
+	}
+	var byteLevel bool
+	if t.stages, byteLevel, err = newStages(file.PreTokenizer); err != nil {
+		return nil, err
+	}
+	if t.decoder, err = newDecoder(file.Decoder, byteLevel); err != nil {
+		return nil, err
+	}
+	if t.vocabulary, err = newVocabulary(file.Model.entries, byteLevel); err != nil {
+		return nil, err
+	}
+	if kind == "BPE" {
+		t.model, err = newBPE(&file.Model, t.vocabulary)
+	} else {
+		t.model, err = newWordPiece(&file.Model, t.vocabulary)
+	}
+	if err != nil {
+		return nil, err
+	}
+	t.added = newAddedTokens(append(file.AddedTokens, config.added...), t.vocabulary, t.normalizer)
+	t.framing, err = newFraming(file.PostProcessor, t.Size())
+	return t, err
+}
+
+// kind returns the model's type, which the oldest files leave out.
+func (m *modelFile) kind() string {
+	switch {
+	case m.Type == "" && m.merges != nil:
+		return "BPE"
+	case m.Type == "" && m.MaxInputCharsPerWord > 0:
+		return "WordPiece"
+	}
+	return m.Type
+}
