@@ -9,24 +9,26 @@ import (
 	"unicode/utf8"
 )
 
-// Markers pass through a template inside users' text. Neither byte occurs in UTF-8.
-const (
-	literalMarker = "\xff" // the byte before it is text, not part of a special token
-	answerMarker  = "\xfe" // stands in for the answer
-)
+// A conversation is messages made safe to pass through a template. Its markers
+// are Unicode noncharacters that no message holds.
+type conversation struct {
+	messages      []Message
+	literalMarker string // the byte before it is text, not part of a special token
+	answerMarker  string // stands in for the answer
+}
 
 // EncodeChat encodes messages through the chat template, ready for the
 // assistant to answer. Text in a message that spells a special token stays text.
 func (t *Tokenizer) EncodeChat(messages []Message) ([]int32, error) {
-	messages, err := t.protect(messages)
+	c, err := t.protect(messages)
 	if err != nil {
 		return nil, err
 	}
-	marked, err := t.chat.render(messages, true)
+	marked, err := t.chat.render(c.messages, true)
 	if err != nil {
 		return nil, err
 	}
-	text, literal := unmark(marked)
+	text, literal := c.unmark(marked)
 	return t.encode(text, literal, nil, nil).IDs, nil
 }
 
@@ -36,33 +38,33 @@ func (t *Tokenizer) EncodeChatAnswer(messages []Message, answer string) (Row, er
 	if strings.TrimSpace(answer) == "" {
 		return Row{}, ErrEmptyAnswer
 	}
-	messages, err := t.protect(append(slices.Clip(messages), Message{"assistant", answer}))
+	c, err := t.protect(append(slices.Clip(messages), Message{"assistant", answer}))
 	if err != nil {
 		return Row{}, err
 	}
-	before, written, after, err := t.chat.renderAnswer(messages)
+	before, written, after, err := t.chat.renderAnswer(c.messages, c.answerMarker)
 	if err != nil {
 		return Row{}, err
 	}
-	text, literal := unmark(before + written + after)
-	span := Span{unmarkedLength(before), len(text) - unmarkedLength(after)}
+	text, literal := c.unmark(before + written + after)
+	span := Span{c.unmarkedLength(before), len(text) - c.unmarkedLength(after)}
 	return newRow(t.encode(text, literal, nil, nil), text, span)
 }
 
 // renderAnswer renders messages, and cuts the text around the last one's
 // content. Templates trim and rearrange that, so it is found as the difference
 // from a rendering with a marker in its place.
-func (c *chatTemplate) renderAnswer(messages []Message) (before, answer, after string, err error) {
+func (c *chatTemplate) renderAnswer(messages []Message, marker string) (before, answer, after string, err error) {
 	text, err := c.render(messages, false)
 	if err != nil {
 		return "", "", "", err
 	}
 	history := slices.Clip(messages[:len(messages)-1])
-	frame, err := c.render(append(history, Message{"assistant", answerMarker}), false)
+	frame, err := c.render(append(history, Message{"assistant", marker}), false)
 	if err != nil {
 		return "", "", "", err
 	}
-	opening, closing, found := strings.Cut(frame, answerMarker)
+	opening, closing, found := strings.Cut(frame, marker)
 	if !found || !strings.HasSuffix(text, closing) {
 		return "", "", "", errors.New("the chat template does not write the assistant's answer as it is")
 	}
@@ -89,11 +91,20 @@ func (c *chatTemplate) renderAnswer(messages []Message) (before, answer, after s
 // Templates build special tokens from roles, so a role is held to a plain name.
 var plainRole = regexp.MustCompile(`^[\w-]+$`)
 
-// protect returns messages with a marker inside whatever could be read as a special token.
-func (t *Tokenizer) protect(messages []Message) ([]Message, error) {
-	messages = slices.Clone(messages)
-	for i := range messages {
-		m := &messages[i]
+// protect puts a marker inside whatever in messages could be read as a special token.
+func (t *Tokenizer) protect(messages []Message) (*conversation, error) {
+	var markers []string
+	for r := '\ufdd0'; r <= '\ufdef' && len(markers) < 2; r++ {
+		if !slices.ContainsFunc(messages, func(m Message) bool { return strings.ContainsRune(m.Content, r) }) {
+			markers = append(markers, string(r))
+		}
+	}
+	if len(markers) < 2 {
+		return nil, errors.New("the messages use up the noncharacters U+FDD0 to U+FDEF, which are not for text")
+	}
+	c := &conversation{slices.Clone(messages), markers[0], markers[1]}
+	for i := range c.messages {
+		m := &c.messages[i]
 		if !plainRole.MatchString(m.Role) {
 			return nil, fmt.Errorf("message %d has the role %q; want a name such as system, user or assistant", i+1, m.Role)
 		}
@@ -108,12 +119,12 @@ func (t *Tokenizer) protect(messages []Message) ([]Message, error) {
 		var marked strings.Builder
 		done := 0
 		for _, mark := range slices.Compact(marks) {
-			marked.WriteString(m.Content[done:mark] + literalMarker)
+			marked.WriteString(m.Content[done:mark] + c.literalMarker)
 			done = mark
 		}
 		m.Content = marked.String() + m.Content[done:]
 	}
-	return messages, nil
+	return c, nil
 }
 
 // markSpecials appends, for each special token in p, overlapping ones too, the
@@ -130,8 +141,8 @@ func markSpecials(marks []int, tokens *trie, p piece) []int {
 }
 
 // unmark returns text without its markers, and the bytes that they marked.
-func unmark(marked string) (text string, literal []int) {
-	parts := strings.Split(marked, literalMarker)
+func (c *conversation) unmark(marked string) (text string, literal []int) {
+	parts := strings.Split(marked, c.literalMarker)
 	length := 0
 	for _, part := range parts[:len(parts)-1] {
 		length += len(part)
@@ -140,4 +151,6 @@ func unmark(marked string) (text string, literal []int) {
 	return strings.Join(parts, ""), literal
 }
 
-func unmarkedLength(marked string) int { return len(marked) - strings.Count(marked, literalMarker) }
+func (c *conversation) unmarkedLength(marked string) int {
+	return len(marked) - len(c.literalMarker)*strings.Count(marked, c.literalMarker)
+}

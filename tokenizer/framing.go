@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // framing is what the post-processor does to a single text.
@@ -70,21 +71,25 @@ func templateFrame(c *component) (before, after []int32, err error) {
 	return before, after, nil
 }
 
-// trimOffsets applies trim_offsets to an encoding with so many added tokens at each end.
-func (t *Tokenizer) trimOffsets(encoding Encoding, before, after int) Encoding {
+// trimOffsets applies trim_offsets to the encoding of text.
+func (t *Tokenizer) trimOffsets(encoding Encoding, text string) Encoding {
 	if !t.framing.trimOffsets {
 		return encoding
 	}
-	for i := before; i < len(encoding.IDs)-after; i++ {
-		token, offset := t.vocabulary.tokens[encoding.IDs[i]], &encoding.Offsets[i]
+	for i, id := range encoding.IDs {
+		token, offset := t.vocabulary.tokens[id], &encoding.Offsets[i]
 		leading := len(token) - len(strings.TrimLeft(token, " "))
 		trailing := len(token) - len(strings.TrimRight(token, " "))
-		if leading == 1 && t.framing.keepFirstSpace && (i == before || offset.Start == 0) {
+		if leading == 1 && t.framing.keepFirstSpace && offset.Start == 0 {
 			leading = 0
 		}
-		offset.Start = min(offset.Start+leading, offset.End)
-		if offset.End >= trailing {
-			offset.End = max(offset.End-trailing, offset.Start)
+		for range leading {
+			_, size := utf8.DecodeRuneInString(text[offset.Start:offset.End])
+			offset.Start += size
+		}
+		for range trailing {
+			_, size := utf8.DecodeLastRuneInString(text[offset.Start:offset.End])
+			offset.End -= size
 		}
 	}
 	return encoding

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strings"
 	"sync"
 
 	"github.com/ardanlabs/jinja"
@@ -28,7 +27,7 @@ type chatTemplate struct {
 
 func newChatTemplate(path, source string, tokens map[string]string) chatTemplate {
 	return chatTemplate{path, source, tokens, sync.OnceValues(func() (*jinja.Template, error) {
-		return jinja.Compile(resolveWhitespace(source))
+		return jinja.Compile(simplify(source))
 	})}
 }
 
@@ -104,50 +103,3 @@ var strftimeNow = jinja.NewCallable("strftime_now", func(args []jinja.Value, _ m
 	})
 	return jinja.NewString(date), err
 })
-
-// tag matches a Jinja comment, expression or statement, whose strings may hold delimiters.
-var tag = func() *regexp.Regexp {
-	const body = `(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^"'])*?`
-	return regexp.MustCompile(`(?s)\{#.*?#\}|\{\{` + body + `\}\}|\{%` + body + `%\}`)
-}()
-
-// resolveWhitespace applies Jinja's whitespace rules, with trim_blocks and
-// lstrip_blocks as transformers sets them, and returns a template made of tags
-// alone. Package jinja would trim text that lies several tags away.
-func resolveWhitespace(source string) string {
-	source = strings.TrimSuffix(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source), "\n")
-	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-	var out strings.Builder
-	literal := func(text string) {
-		if strings.Contains(text, "{{") || strings.Contains(text, "{%") || strings.Contains(text, "{#") {
-			out.WriteString(text) // an unclosed tag, for the parser to report
-		} else if text != "" {
-			out.WriteString(`{{ "` + quote.Replace(text) + `" }}`)
-		}
-	}
-	done := 0
-	for _, at := range tag.FindAllStringIndex(source, -1) {
-		text, kind := source[done:at[0]], source[at[0]+1]
-		opening, body, closing := source[at[0]:at[0]+2], source[at[0]+2:at[1]-2], source[at[1]-2:at[1]]
-		if strings.HasPrefix(body, "-") {
-			text = strings.TrimRightFunc(text, space.has)
-		} else if kind != '{' && !strings.HasPrefix(body, "+") {
-			if line := strings.LastIndexByte(source[:at[0]], '\n') + 1; line >= done && strings.TrimSpace(source[line:at[0]]) == "" {
-				text = source[done:line]
-			}
-		}
-		literal(text)
-		if done = at[1]; strings.HasSuffix(body, "-") {
-			done = skip(source, done, space, space)
-		} else if kind != '{' && !strings.HasSuffix(body, "+") && strings.HasPrefix(source[done:], "\n") {
-			done++
-		}
-		// The generation tags only mark the assistant's text for training.
-		body = strings.TrimSpace(strings.Trim(body, "-+"))
-		if kind == '{' || kind == '%' && body != "generation" && body != "endgeneration" {
-			out.WriteString(opening + " " + body + " " + closing)
-		}
-	}
-	literal(source[done:])
-	return out.String()
-}

@@ -38,12 +38,12 @@ type Encoding struct {
 // Encode tokenizes text and adds the special tokens that the model puts around
 // every input, such as BOS, or [CLS] and [SEP].
 func (t *Tokenizer) Encode(text string) Encoding {
-	return t.trimOffsets(t.encode(text, nil, t.framing.before, t.framing.after), len(t.framing.before), len(t.framing.after))
+	return t.trimOffsets(t.encode(text, nil, t.framing.before, t.framing.after), text)
 }
 
 // EncodeBare tokenizes text and adds nothing.
 func (t *Tokenizer) EncodeBare(text string) Encoding {
-	return t.trimOffsets(t.encode(text, nil, nil, nil), 0, 0)
+	return t.trimOffsets(t.encode(text, nil, nil, nil), text)
 }
 
 // Size returns one more than the largest id. A model's embedding may be padded beyond it.

@@ -1,0 +1,70 @@
+package tokenizer
+
+import (
+	"regexp"
+	"strings"
+)
+
+const quoted = `"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'`
+
+var (
+	// tag matches a comment, an expression or a statement, whose strings may hold delimiters.
+	tag = regexp.MustCompile(`(?s)\{#.*?#\}|\{\{(?:` + quoted + `|[^"'])*?\}\}|\{%(?:` + quoted + `|[^"'])*?%\}`)
+	// trimming matches a call that trims white space, or a string, to step over it.
+	trimming = regexp.MustCompile(`(?s)` + quoted + `|\|\s*trim\b(?:\(\s*\)|\()?|\.[lr]?strip\(\s*\)`)
+)
+
+// simplify applies Jinja's whitespace rules, with trim_blocks and
+// lstrip_blocks as transformers sets them, and returns a template made of tags
+// alone. Package jinja would trim text that lies several tags away.
+func simplify(source string) string {
+	source = strings.TrimSuffix(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source), "\n")
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+	var out strings.Builder
+	literal := func(text string) {
+		if strings.Contains(text, "{{") || strings.Contains(text, "{%") || strings.Contains(text, "{#") {
+			out.WriteString(text) // an unclosed tag, for the parser to report
+		} else if text != "" {
+			out.WriteString(`{{ "` + quote.Replace(text) + `" }}`)
+		}
+	}
+	done := 0
+	for _, at := range tag.FindAllStringIndex(source, -1) {
+		text, kind := source[done:at[0]], source[at[0]+1]
+		opening, body, closing := source[at[0]:at[0]+2], source[at[0]+2:at[1]-2], source[at[1]-2:at[1]]
+		if strings.HasPrefix(body, "-") {
+			text = strings.TrimRightFunc(text, space.has)
+		} else if kind != '{' && !strings.HasPrefix(body, "+") {
+			if line := strings.LastIndexByte(source[:at[0]], '\n') + 1; line >= done && strings.TrimSpace(source[line:at[0]]) == "" {
+				text = source[done:line]
+			}
+		}
+		literal(text)
+		if done = at[1]; strings.HasSuffix(body, "-") {
+			done = skip(source, done, space, space)
+		} else if kind != '{' && !strings.HasSuffix(body, "+") && strings.HasPrefix(source[done:], "\n") {
+			done++
+		}
+		// The generation tags only mark the assistant's text for training.
+		body = strings.TrimSpace(strings.Trim(body, "-+"))
+		if kind == '{' || kind == '%' && body != "generation" && body != "endgeneration" {
+			out.WriteString(opening + " " + spellOutSpaces(body) + " " + closing)
+		}
+	}
+	literal(source[done:])
+	return out.String()
+}
+
+// pythonSpaces are the characters that Python's str.strip removes.
+const pythonSpaces = " \t\n\v\f\r\x1c\x1d\x1e\x1f\u0085\u00a0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u2028\u2029\u202f\u205f\u3000"
+
+// spellOutSpaces tells each trimming call what to trim, since package jinja would trim less.
+func spellOutSpaces(expression string) string {
+	return trimming.ReplaceAllStringFunc(expression, func(call string) string {
+		if call[0] == '"' || call[0] == '\'' || strings.HasSuffix(call, "(") {
+			return call
+		}
+		name, _, _ := strings.Cut(call, "(")
+		return name + `("` + pythonSpaces + `")`
+	})
+}
