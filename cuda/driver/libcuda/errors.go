@@ -8,6 +8,9 @@ import (
 	"github.com/midlayer/midlayer/tensor"
 )
 
+// ErrNoDriver is wrapped by Open's error on a machine without NVIDIA's driver.
+var ErrNoDriver = errors.New("no NVIDIA driver")
+
 // result is CUresult.
 type result uint32
 
@@ -65,6 +68,8 @@ func (a *api) failure(function symbol, status result) error {
 	}
 	todo, known := advice[status]
 	switch {
+	case function == cuMemHostAlloc:
+		return fmt.Errorf("%s: copies need %d MiB of page-locked host memory; close other programs", cause, stagingBuffers*stagingBytes>>20)
 	case status == outOfMemory:
 		return fmt.Errorf("%w (%s): %s", tensor.ErrOutOfMemory, exported[function], todo)
 	case known:

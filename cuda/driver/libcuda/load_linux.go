@@ -28,5 +28,5 @@ func loadFirst(paths ...string) (library, error) {
 		}
 		return library{find: find, invoke: purego.SyscallN}, nil
 	}
-	return library{}, fmt.Errorf("no NVIDIA driver (%w): %s", first, installDriver)
+	return library{}, fmt.Errorf("%w (%w): %s", ErrNoDriver, first, installDriver)
 }

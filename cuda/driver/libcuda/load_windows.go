@@ -13,7 +13,7 @@ func load() (library, error) {
 	// Only System32 is searched, so a file in the working folder cannot pose as the driver.
 	handle, err := windows.LoadLibraryEx("nvcuda.dll", 0, windows.LOAD_LIBRARY_SEARCH_SYSTEM32)
 	if err != nil {
-		return library{}, fmt.Errorf("no NVIDIA driver (nvcuda.dll: %w): %s", err, installDriver)
+		return library{}, fmt.Errorf("%w (nvcuda.dll: %w): %s", ErrNoDriver, err, installDriver)
 	}
 	find := func(name string) uintptr {
 		function, _ := windows.GetProcAddress(handle, name) // 0 tells the caller all that it needs

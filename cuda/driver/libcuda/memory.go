@@ -27,8 +27,8 @@ func (c *card) Alloc(bytes int) (driver.Pointer, error) {
 	})
 	if errors.Is(err, tensor.ErrOutOfMemory) {
 		if free, unknown := c.FreeBytes(); unknown == nil {
-			err = fmt.Errorf("%s has %d MiB free of %d, and %d more are needed: %w",
-				c.device.Name, free>>20, c.total>>20, (bytes-1)>>20+1, err)
+			err = fmt.Errorf("an allocation needs %d MiB and %s has %d of its %d MiB free: %w",
+				(bytes-1)>>20+1, c.device.Name, free>>20, c.total>>20, err)
 		}
 	}
 	return driver.Pointer(pointer), err

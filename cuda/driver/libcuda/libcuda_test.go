@@ -1,0 +1,255 @@
+//go:build linux && (amd64 || arm64) && !nocuda
+
+package libcuda
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/midlayer/midlayer/cuda/driver"
+	"github.com/midlayer/midlayer/cuda/driver/drivertest"
+	"github.com/midlayer/midlayer/tensor"
+)
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	if err == nil || strings.Contains(err.Error(), "\n") {
+		t.Fatalf("got error %v, want one line", err)
+	}
+	for _, part := range parts {
+		if !strings.Contains(err.Error(), part) {
+			t.Errorf("error %q lacks %q", err, part)
+		}
+	}
+}
+
+func check(t *testing.T, errs ...error) {
+	t.Helper()
+	if err := cmp.Or(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// counter returns a launch that adds 1 to a zeroed word.
+func counter(t *testing.T, d driver.Driver) ([]driver.Launch, driver.Pointer) {
+	t.Helper()
+	function, compileErr := d.Compile(drivertest.PTX, drivertest.Entry, 0)
+	word, err := d.Alloc(8)
+	check(t, compileErr, err, d.Zero(word, 8))
+	return []driver.Launch{drivertest.Add(function, word, 1, 0)}, word
+}
+
+// A card may run queued work at any time from the call to the wait, so both ends are tried.
+func TestSeam(t *testing.T) {
+	t.Run("late", func(t *testing.T) {
+		drivertest.Run(t, func(t *testing.T) driver.Driver { return newFake(t, 90).open() })
+	})
+	t.Run("at once, on changing threads", func(t *testing.T) {
+		drivertest.Run(t, func(t *testing.T) driver.Driver {
+			f := newFake(t, 75)
+			f.eager, f.restless = true, true
+			return f.open()
+		})
+	})
+}
+
+// TestCard runs wherever there is a card; `go test -c` makes a binary to carry to one.
+func TestCard(t *testing.T) {
+	drivertest.Run(t, func(t *testing.T) driver.Driver {
+		d, err := Open(0)
+		if err != nil {
+			t.Skip(err)
+		}
+		t.Cleanup(func() { check(t, d.Close()) })
+		return d
+	})
+}
+
+func TestDevice(t *testing.T) {
+	want := driver.Device{Name: "Fake RTX", Capability: 120, Multiprocessors: 4, SharedBytes: 99 << 10, L2Bytes: 1 << 20, DriverVersion: 13000}
+	if got := newFake(t, 120).open().Device(); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestNoDriver(t *testing.T) {
+	_, err := loadFirst("no-such-libcuda.so.1", "/no/such/libcuda.so.1")
+	wantError(t, err, "no-such-libcuda.so.1", "install NVIDIA's driver")
+	if !errors.Is(err, ErrNoDriver) {
+		t.Errorf("%v does not wrap ErrNoDriver", err)
+	}
+}
+
+func TestOpenSaysWhatToDo(t *testing.T) {
+	refuse := func(name string, status result) func(*fake) {
+		return func(f *fake) { f.refuse = map[string]result{name: status} }
+	}
+	for name, test := range map[string]struct {
+		set     func(*fake)
+		ordinal int
+		want    []string
+	}{
+		"no card":          {func(f *fake) { f.cards = 0 }, 0, []string{"CUDA_ERROR_100, description of 100", "nvidia-smi"}},
+		"no such card":     {func(*fake) {}, 1, []string{"no card 1", "sees 1", "CUDA_VISIBLE_DEVICES"}},
+		"negative card":    {func(*fake) {}, -1, []string{"no card -1"}},
+		"pre-Turing":       {func(f *fake) { f.capability = 61 }, 0, []string{"Fake RTX", "6.1", "7.5", "newer card"}},
+		"old driver":       {func(f *fake) { f.version, f.missing = 11020, "cuGraphInstantiateWithFlags" }, 0, []string{"CUDA 11.2", "update"}},
+		"missing function": {func(f *fake) { f.missing = "cuMemAlloc_v2" }, 0, []string{"cuMemAlloc_v2", "update"}},
+		"half updated":     {refuse("cuInit", driverMismatch), 0, []string{"restart the machine"}},
+		"broken driver":    {refuse("cuInit", 999), 0, []string{"CUDA_ERROR_999", "nvidia-smi"}},
+		"card taken":       {refuse("cuDevicePrimaryCtxRetain", deviceUnavailable), 0, []string{"another program"}},
+		"card full":        {refuse("cuDevicePrimaryCtxRetain", outOfMemory), 0, []string{"out of device memory", "close other programs"}},
+		"no locked memory": {refuse("cuMemHostAlloc", outOfMemory), 0, []string{"cuMemHostAlloc", "host memory"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFake(t, 89)
+			test.set(f)
+			_, err := open(f.library(), test.ordinal)
+			wantError(t, err, test.want...)
+		})
+	}
+}
+
+func TestCompileSaysWhatToDo(t *testing.T) {
+	f := newFake(t, 89)
+	d := f.open()
+	for range 2 { // the driver shortens the log's length each time
+		_, err := d.Compile(strings.Replace(drivertest.PTX, "add.u64", "frobnicate.u64", 1), drivertest.Entry, 0)
+		wantError(t, err, "kernel "+drivertest.Entry, "Fake RTX", "CUDA 13.0", "update the NVIDIA driver", "frobnicate", "ptxas fatal")
+	}
+	_, err := d.Compile(drivertest.PTX, drivertest.Entry, 100<<10)
+	wantError(t, err, "102400 bytes of shared memory", "has 101376")
+
+	f.refuse = map[string]result{"cuModuleLoadDataEx": unsupportedPTXVersion}
+	_, err = d.Compile(drivertest.PTX, drivertest.Entry, 0)
+	wantError(t, err, "older than the kernels", "update")
+	if strings.Contains(err.Error(), "frobnicate") {
+		t.Errorf("%q shows an earlier kernel's log", err)
+	}
+}
+
+func TestTooLittleMemory(t *testing.T) {
+	f := newFake(t, 89)
+	f.sim.MemoryLimit = 3 << 20
+	d := f.open()
+	_, err := d.Alloc(1 << 20)
+	check(t, err)
+	_, err = d.Alloc(2<<20 + 1)
+	wantError(t, err, "needs 3 MiB", "2 of its 3 MiB free", "close other programs", "smaller model")
+	if !errors.Is(err, tensor.ErrOutOfMemory) {
+		t.Errorf("%v does not wrap ErrOutOfMemory", err)
+	}
+}
+
+func TestFaultPersists(t *testing.T) {
+	d := newFake(t, 89).open()
+	launches, word := counter(t, d)
+	launches[0].Args[0] += 1 << 20
+	dst := []byte{42}
+	check(t, d.Launch(launches), d.Download(dst, word))
+	wantError(t, d.Sync(), "a kernel faulted", "midlayer selftest")
+	wantError(t, d.Zero(word, 8), "a kernel faulted")
+	if dst[0] != 42 {
+		t.Error("a download that never ran was delivered")
+	}
+}
+
+func TestOverlapOnlyWhereItWorks(t *testing.T) {
+	for name, test := range map[string]struct {
+		capability, version int32
+		missing             string
+		want                int
+	}{
+		"Hopper":      {90, 13000, "", 2},
+		"Ada":         {89, 13000, "", 0},
+		"CUDA 12.2":   {90, 12020, "", 0},
+		"no function": {90, 13000, "cuLaunchKernelEx", 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFake(t, test.capability)
+			f.version, f.missing = test.version, test.missing
+			d := f.open()
+			launches, _ := counter(t, d)
+			launches[0].Overlap = true
+			_, err := d.Record(launches)
+			check(t, err, d.Launch(launches))
+			if overlapped := f.calls["cuLaunchKernelEx"]; overlapped != test.want || f.calls["cuLaunchKernel"] != 2-test.want {
+				t.Errorf("%d of 2 launches overlap, want %d", overlapped, test.want)
+			}
+			f.queue = nil // the kernel has no griddepcontrol.wait
+		})
+	}
+}
+
+func TestTime(t *testing.T) {
+	d := newFake(t, 89).open()
+	launches, _ := counter(t, d)
+	elapsed, err := d.Time(func() error { return cmp.Or(d.Launch(launches), d.Launch(launches), d.Launch(launches)) })
+	if check(t, err); elapsed != 750*time.Microsecond {
+		t.Errorf("three launches took %v, want the fake's 750µs", elapsed)
+	}
+}
+
+// decodeStep returns the calls that one token costs.
+func decodeStep(t *testing.T, d driver.Driver) func() {
+	launches, word := counter(t, d)
+	graph, err := d.Record(launches)
+	check(t, err, d.Sync())
+	host := make([]byte, 8)
+	return func() {
+		check(t, d.Upload(word, host), d.Upload(word, host), d.Upload(word, host), d.Replay(graph), d.Launch(launches), d.Download(host, word), d.Sync())
+	}
+}
+
+func TestDecodeStepWaitsOnce(t *testing.T) {
+	f := newFake(t, 89)
+	step := decodeStep(t, f.open())
+	clear(f.calls)
+	for range 100 {
+		step()
+	}
+	if streams, events := f.calls["cuStreamSynchronize"], f.calls["cuEventSynchronize"]+f.calls["cuEventRecord"]; streams != 100 || events != 0 {
+		t.Errorf("100 steps waited for the stream %d times and made %d calls on events", streams, events)
+	}
+}
+
+func TestDecodeStepAllocatesNothing(t *testing.T) {
+	d := newFake(t, 89).open()
+	step := decodeStep(t, d)
+	// The fake allocates, so each function becomes one of libc's that returns 0.
+	libc, err := loadFirst("libc.so.6")
+	check(t, err)
+	c := d.(*card)
+	defer func(saved api) { c.api = saved }(c.api)
+	c.invoke = purego.SyscallN
+	for i := range c.functions {
+		c.functions[i] = libc.find("sched_yield")
+	}
+	if allocations := testing.AllocsPerRun(100, step); allocations != 0 {
+		t.Errorf("%v allocations a step", allocations)
+	}
+}
+
+// While the host empties one buffer, the card must still have work.
+func TestLongTransfersLeaveWorkQueued(t *testing.T) {
+	f := newFake(t, 89)
+	d := f.open()
+	block := make([]byte, stagingBytes)
+	pointer, err := d.Alloc(len(block))
+	check(t, err, d.Upload(pointer, block))
+	for i := 1; i < stagingBuffers+3; i++ {
+		check(t, d.Download(block, pointer))
+		if want := min(i+1, stagingBuffers); len(f.queue) != want {
+			t.Fatalf("after %d downloads %d copies are queued, want %d", i, len(f.queue), want)
+		}
+	}
+	check(t, d.Sync())
+	if waits := f.calls["cuEventSynchronize"]; waits != stagingBuffers+2 {
+		t.Errorf("%d buffers were emptied ahead of the stream's end, want all but the last", waits)
+	}
+}
