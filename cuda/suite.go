@@ -1,0 +1,66 @@
+package cuda
+
+import (
+	"slices"
+
+	"github.com/midlayer/midlayer/ptx"
+	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/tensor/tensortest"
+)
+
+// Trial is a conformance case and the matmul plan, if any, to pin while it runs.
+type Trial struct {
+	tensortest.Case
+	Plan *MatMulPlan
+}
+
+// Title tells trials of one case apart.
+func (t Trial) Title() string {
+	if t.Plan == nil {
+		return t.Name
+	}
+	return t.Name + "/" + t.Plan.String()
+}
+
+// Try runs a trial. It skips the checks before first use, which would hide the figures of a failure.
+func (b *Backend) Try(t Trial) tensortest.Result {
+	defer func(trusting bool) { b.pinned, b.trusting = nil, trusting }(b.trusting)
+	b.pinned, b.trusting = t.Plan, true
+	return t.Run(b)
+}
+
+// Trials returns the conformance suite, followed by cases for each matmul kernel of the target,
+// since the suite's small shapes would choose only a few of them.
+func (b *Backend) Trials() []Trial {
+	var trials []Trial
+	for _, one := range tensortest.Cases() {
+		trials = append(trials, Trial{Case: one})
+	}
+	for _, kernel := range slices.Concat(ptx.MatMuls(b.target, false), ptx.MatMuls(b.target, true)) {
+		trials = append(trials, b.MatMulTrials(kernel)...)
+	}
+	return trials
+}
+
+// MatMulTrials take one kernel through every epilogue, whole and shared patches, and blocks with
+// several jobs.
+func (b *Backend) MatMulTrials(kernel ptx.MatMul) []Trial {
+	var trials []Trial
+	add := func(c tensortest.MatMulCase, parts int) {
+		if c.Bias = true; kernel.Dense {
+			c.Weights = tensortest.DenseBF16
+		}
+		trials = append(trials, Trial{tensortest.MatMul(c), &MatMulPlan{kernel, parts}})
+	}
+	for _, one := range matMulCases(kernel) {
+		one.Quick = true
+		trials = append(trials, Trial{one, &MatMulPlan{kernel, 2}})
+	}
+	add(tensortest.MatMulCase{Tokens: 3, Rows: []int{9}, Cols: ptx.BlockCols, Activation: tensor.GELU}, 0)
+	// Enough groups for the pipeline to wrap round, and for each depth warp to take two.
+	add(tensortest.MatMulCase{Tokens: 5, Rows: []int{17}, Cols: (2*kernel.DepthWarps+3)*ptx.GroupCols - ptx.BlockCols}, 1)
+	// A full wave, then two patches that are cut unevenly.
+	patches := b.device.Multiprocessors*kernel.Resident + 2
+	add(tensortest.MatMulCase{Tokens: kernel.Tokens + 1, Rows: []int{patches/2*kernel.Rows() - 3}, Cols: 3 * ptx.GroupCols}, 2)
+	return trials
+}

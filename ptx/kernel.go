@@ -1,0 +1,102 @@
+package ptx
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/x448/float16"
+
+	"github.com/midlayer/midlayer/safetensors"
+)
+
+// Target is an instruction set, named as ptxas names it.
+type Target string
+
+// The targets. A driver also compiles the first two for every later card.
+const (
+	Turing Target = "sm_75"
+	Ampere Target = "sm_80"
+	Hopper Target = "sm_90a"
+)
+
+// Targets lists the targets, oldest first.
+var Targets = []Target{Turing, Ampere, Hopper}
+
+// RunsOn reports whether a card of the given capability (major × 10 + minor) runs the target.
+func (t Target) RunsOn(capability int) bool {
+	return t == Turing && capability >= 75 || t == Ampere && capability >= 80 || t == Hopper && capability == 90
+}
+
+// version is the oldest PTX that has the target's instructions, so that old drivers accept it.
+func (t Target) version() string {
+	return map[Target]string{Turing: "6.5", Ampere: "7.1", Hopper: "8.0"}[t]
+}
+
+// operandType is the 16-bit type that matmuls multiply.
+func (t Target) operandType() string {
+	if t == Turing {
+		return "f16"
+	}
+	return "bf16"
+}
+
+// Narrow rounds a value to the 16-bit type that the target's matmuls multiply.
+func (t Target) Narrow(value float32) uint16 {
+	if t == Turing {
+		return float16.Fromfloat32(value).Bits()
+	}
+	return safetensors.ToBFloat16(value)
+}
+
+// Widen undoes Narrow.
+func (t Target) Widen(bits uint16) float32 {
+	if t == Turing {
+		return float16.Frombits(bits).Float32()
+	}
+	return safetensors.FromBFloat16(bits)
+}
+
+// Kernel is a PTX module with one entry.
+type Kernel struct {
+	Name        string
+	Text        string
+	SharedBytes int // dynamic shared memory to launch it with
+}
+
+// Spec is a variant of a kernel. Specs are comparable, so they can key a cache.
+type Spec interface {
+	Kernel(Target) Kernel
+}
+
+// Geometry is the shape of a launch.
+type Geometry struct {
+	Grid    [3]int
+	Threads int
+}
+
+// The types of a kernel's parameters. Each fills eight bytes, so an Args struct is an array of slots.
+type (
+	Pointer uint64
+	Int     int64  // 32 bits in the kernel
+	Float   uint64 // the bits of a float32
+)
+
+// FloatOf makes a Float parameter.
+func FloatOf(value float32) Float { return Float(math.Float32bits(value)) }
+
+// Flag makes an Int parameter that is 1 or 0.
+func Flag(set bool) Int {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// Slots views an Args struct as the parameter list of a launch.
+func Slots[Args any](args *Args) []uint64 {
+	return unsafe.Slice((*uint64)(unsafe.Pointer(args)), unsafe.Sizeof(*args)/8)
+}
+
+func ceilDiv[T ~int | ~int64](a, b T) T { return (a + b - 1) / b }
+
+func roundUp(a, multiple int) int { return ceilDiv(a, multiple) * multiple }
