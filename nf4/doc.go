@@ -7,3 +7,5 @@
 // [Quantize] gives the same 4-bit codes as bitsandbytes. [Read] and [Matrix.Tensors] convert from
 // and to the keys of its checkpoints without loss.
 package nf4
+
+//go:generate go run -C _asm . -out ../kernels_amd64.s -stubs ../kernels_amd64.go -pkg nf4

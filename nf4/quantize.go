@@ -55,7 +55,7 @@ func quantizeBlock(codes []byte, t safetensors.Tensor, from, count int) float32 
 	t.Decode(values[:count], from)
 	scale := normalize(values[:count], BlockSize)
 	for i := range divideUp(count, 2) {
-		codes[i] = nearest(codeThresholds[:], values[2*i])<<4 | nearest(codeThresholds[:], values[2*i+1])
+		codes[i] = codeSearch.nearest(values[2*i])<<4 | codeSearch.nearest(values[2*i+1])
 	}
 	return scale
 }
@@ -95,7 +95,7 @@ func quantizeScales(scales []float32, offset float32) *Nested {
 		}
 		n.Scales[group] = normalize(values, NestedBlockSize)
 		for i, value := range values {
-			n.Codes[from+i] = nearest(nestedThresholds[:], value)
+			n.Codes[from+i] = nestedSearch.nearest(value)
 		}
 	}
 	return n

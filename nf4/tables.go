@@ -25,6 +25,8 @@ var (
 	dynamicMap       = newDynamicMap()
 	codeThresholds   = [15]float32(midpoints(codebook[:]))
 	nestedThresholds = [255]float32(midpoints(dynamicMap[:]))
+	codeSearch       = newSearch(codeThresholds[:])
+	nestedSearch     = newSearch(nestedThresholds[:])
 )
 
 // newDynamicMap builds the codebook for nested scales: seven decades, each with twice as many
@@ -60,17 +62,41 @@ func midpoints(values []float32) []float32 {
 	return middles
 }
 
-// nearest counts the thresholds below x, which is the code of the nearest value, ties going down.
-// The number of thresholds is one less than a power of two.
-func nearest(thresholds []float32, x float32) byte {
+// search finds the nearest value of a codebook without a branch. The leading bits of a float32 pick
+// a bucket so narrow that at most one threshold lies in it, and one comparison settles that one.
+type search struct {
+	below      [buckets]byte // the number of thresholds below each bucket
+	thresholds [256]float32
+}
+
+const (
+	bucketShift = 16
+	buckets     = 1 << (32 - bucketShift)
+)
+
+func newSearch(thresholds []float32) *search {
+	s := new(search)
+	s.thresholds[copy(s.thresholds[:], thresholds)] = float32(math.Inf(1))
+	// Positive buckets rise with their bits and negative ones fall, so each half takes one sweep.
 	code := 0
-	for step := (len(thresholds) + 1) / 2; step > 0; step /= 2 {
-		// Written so that it compiles without a branch, which would be mispredicted half the time.
-		above := 0
-		if x > thresholds[code+step-1] {
-			above = 1
+	for rank := range uint32(buckets) {
+		lowest := (rank - buckets/2) << bucketShift
+		if rank < buckets/2 {
+			lowest = ^(rank << bucketShift)
 		}
-		code += step & -above
+		for s.thresholds[code] < math.Float32frombits(lowest) {
+			code++
+		}
+		s.below[lowest>>bucketShift] = byte(code)
 	}
-	return byte(code)
+	return s
+}
+
+// nearest counts the thresholds below x, which is the code of the nearest value, ties going down.
+func (s *search) nearest(x float32) byte {
+	code, above := s.below[math.Float32bits(x)>>bucketShift], byte(0)
+	if x > s.thresholds[code] {
+		above = 1
+	}
+	return code + above
 }
