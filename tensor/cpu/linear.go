@@ -1,0 +1,207 @@
+package cpu
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/midlayer/midlayer/nf4"
+	"github.com/midlayer/midlayer/safetensors"
+	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/tensor/internal/simd"
+)
+
+// linear is a layer cut into panels of outputs. No panel spans two parts.
+type linear struct {
+	*allocation
+	inputs, outputs int
+	activation      tensor.Activation
+	quantized       bool
+	panels          []panel // gate and up alternate
+}
+
+// panel is the weights of up to simd.Panel outputs, transposed so that a vector runs across them.
+type panel struct {
+	output, outputs int
+	bias            []float32 // simd.Panel values, or nil
+	weights         []byte
+
+	dtype safetensors.DType // of dense weights
+
+	scaleCodes []byte
+	segments   []segment
+	format     *simd.Format
+}
+
+// segment is a stretch of blocks in which no row of a panel enters another group of nested scales.
+type segment struct {
+	blocks  int
+	factors [simd.Panel]float32
+}
+
+// NewLinear implements [tensor.Memory].
+func (b *Backend) NewLinear(spec tensor.LinearSpec) (tensor.Linear, error) {
+	if err := checkLinear(spec); err != nil {
+		return nil, err
+	}
+	l := &linear{outputs: spec.Outputs(), activation: spec.Activation, quantized: spec.Quantized()}
+	_, l.inputs = spec.Shape()
+	size, panels := 0, 0
+	for _, part := range spec.Parts {
+		rows, _ := part.Shape()
+		size += ceilDiv(rows, simd.Panel) * l.panelBytes(part)
+		panels += ceilDiv(rows, simd.Panel)
+	}
+	scaleBytes := 0
+	if l.quantized {
+		scaleBytes = l.inputs / simd.Block * simd.Panel
+	}
+	var err error
+	if l.allocation, err = b.memory.allocate(size + panels*scaleBytes); err != nil {
+		return nil, err
+	}
+
+	l.panels = make([]panel, panels)
+	weights, scaleCodes := l.bytes[:size], l.bytes[size:]
+	index, step, output := 0, 1, 0
+	for i, part := range spec.Parts {
+		if spec.Activation == tensor.GatedSiLU {
+			index, step, output = i, 2, 0
+		}
+		rows, _ := part.Shape()
+		var format *simd.Format
+		if l.quantized {
+			format = formatOf(part.NF4)
+		}
+		for row := 0; row < rows; row, index = row+simd.Panel, index+step {
+			p := &l.panels[index]
+			*p = panel{output: output + row, outputs: min(simd.Panel, rows-row), format: format}
+			p.weights, weights = weights[:l.panelBytes(part)], weights[l.panelBytes(part):]
+			p.scaleCodes, scaleCodes = scaleCodes[:scaleBytes], scaleCodes[scaleBytes:]
+			p.fill(part, row)
+		}
+		output += rows
+	}
+	return l, nil
+}
+
+func checkLinear(spec tensor.LinearSpec) error {
+	if len(spec.Parts) == 0 {
+		return errors.New("cpu: a linear layer has no weights")
+	}
+	for i, part := range spec.Parts {
+		if part.NF4 == nil {
+			if _, err := checkMatrix(part.Dense); err != nil {
+				return err
+			}
+		}
+		rows, cols := part.Shape()
+		firstRows, firstCols := spec.Parts[0].Shape()
+		switch {
+		case rows < 1 || cols < 1 || cols != firstCols:
+			return fmt.Errorf("cpu: part %d of a linear layer with %d inputs is %d×%d", i, firstCols, rows, cols)
+		case part.Bias != nil && len(part.Bias) != rows:
+			return fmt.Errorf("cpu: part %d of a linear layer has %d outputs and %d biases", i, rows, len(part.Bias))
+		case spec.Activation == tensor.GatedSiLU && (len(spec.Parts) != 2 || rows != firstRows):
+			return errors.New("cpu: a gated layer needs two parts of equal size")
+		}
+	}
+	return nil
+}
+
+func (l *linear) panelBytes(part tensor.Part) int {
+	switch {
+	case l.quantized:
+		return l.inputs / simd.Block * simd.BlockBytes
+	case denseType(part) == safetensors.F32:
+		return l.inputs * simd.Panel * 4
+	}
+	return l.inputs * simd.Panel * 2
+}
+
+// denseType is the type that holds a part exactly.
+func denseType(part tensor.Part) safetensors.DType {
+	if part.NF4 != nil {
+		return safetensors.F32
+	}
+	return part.Dense.DType
+}
+
+// fill copies a part's rows from the given one on.
+func (p *panel) fill(part tensor.Part, row int) {
+	_, cols := part.Shape()
+	if part.Bias != nil {
+		p.bias = make([]float32, simd.Panel)
+		copy(p.bias, part.Bias[row:])
+	}
+	p.dtype = denseType(part)
+	switch {
+	case p.format != nil:
+		interleave(cast[[4]byte](p.weights), cast[[4]byte](part.NF4.Codes)[row*cols/8:], p.outputs)
+		p.fillScales(part.NF4, row)
+	case part.NF4 != nil:
+		decoded := make([]float32, p.outputs*cols)
+		part.NF4.Decode(decoded, row*cols)
+		interleave(cast[float32](p.weights), decoded, p.outputs)
+	case p.dtype == safetensors.F32:
+		interleave(cast[[4]byte](p.weights), cast[[4]byte](part.Dense.Data)[row*cols:], p.outputs)
+	default:
+		interleave(cast[[2]byte](p.weights), cast[[2]byte](part.Dense.Data)[row*cols:], p.outputs)
+	}
+}
+
+// interleave sets the first columns of dst, [width, simd.Panel], to rows of src.
+func interleave[T any](dst, src []T, rows int) {
+	const stretch = 128 // of dst's rows stay in the first-level cache while all columns pass
+	width := len(dst) / simd.Panel
+	for from := 0; from < width; from += stretch {
+		count := min(stretch, width-from)
+		row := 0
+		for ; row+4 <= rows; row += 4 {
+			at := src[row*width+from:]
+			a, b, c, d := at[:count], at[width:][:count], at[2*width:][:count], at[3*width:][:count]
+			for k := range a {
+				four := (*[4]T)(dst[(from+k)*simd.Panel+row:])
+				four[0], four[1], four[2], four[3] = a[k], b[k], c[k], d[k]
+			}
+		}
+		for ; row < rows; row++ {
+			for k, value := range src[row*width+from:][:count] {
+				dst[(from+k)*simd.Panel+row] = value
+			}
+		}
+	}
+}
+
+// formatOf treats plain scales as factors in groups of one, with the scale code 0 standing for 1.
+func formatOf(m *nf4.Matrix) *simd.Format {
+	if m.Nested == nil {
+		return simd.NewFormat(&m.Codebook, &[256]float32{1}, 0)
+	}
+	return simd.NewFormat(&m.Codebook, &m.Nested.Map, m.Nested.Offset)
+}
+
+func (p *panel) fillScales(m *nf4.Matrix, row int) {
+	blocks, repeats := m.Cols/simd.Block, m.BlockSize/simd.Block
+	factors, group := m.Scales, repeats // group counts blocks of simd.Block
+	if m.Nested != nil {
+		factors, group = m.Nested.Scales, repeats*m.Nested.BlockSize
+		for j := range p.outputs {
+			source, used := (row+j)*blocks/repeats, (row+j)*blocks%repeats
+			for block := range blocks {
+				p.scaleCodes[block*simd.Panel+j] = m.Nested.Codes[source]
+				if used++; used == repeats {
+					source, used = source+1, 0
+				}
+			}
+		}
+	}
+	for block := 0; block < blocks; {
+		next := segment{blocks: blocks - block}
+		for j := range p.outputs {
+			at := (row+j)*blocks + block
+			next.factors[j], next.blocks = factors[at/group], min(next.blocks, group-at%group)
+		}
+		p.segments = append(p.segments, next)
+		block += next.blocks
+	}
+}

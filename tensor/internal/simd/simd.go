@@ -1,0 +1,42 @@
+// Package simd holds the inner loops of the CPU backend and of package dense, once in portable Go
+// and once for each instruction set. Blocking and threading belong to the callers.
+//
+// The portable loops define what a kernel does. Within one [Set], a result depends only on the
+// values that enter it, never on their address or on how many rows share the call.
+package simd
+
+// Set is the kernels of one instruction set. Its methods check bounds; its functions do not.
+type Set struct {
+	Name string
+
+	affine       func(dst, src []float32, factor, offset float32)
+	addScaled    func(dst, src []float32, factor float32)
+	multiply     func(dst, a, b []float32, factor float32)
+	maximum      func(dst, src []float32)
+	rotate       func(low, high, cos, sin []float32)
+	gatedSiLU    func(gate, up []float32)
+	gelu         func(dst, src []float32)
+	geluGradient func(gradient, src []float32)
+	adamW        func(weights, gradient, mean, square []float32, keep, beta1, beta2, rate, epsilon float32)
+	odds         func(dst, weights []float32, key0, key1 int32)
+
+	sum        func(x []float32) float32
+	dot        func(a, b []float32) float32
+	largest    func(x []float32) float32
+	exp        func(dst, src []float32, shift, factor float32) (sum, moment float32)
+	sumAbove   func(weights, x []float32, threshold float32) float32
+	firstAbove func(x []float32, threshold float32) int
+
+	copyPanel   func(dst []float32, dstStride int, src []float32, srcStride, rows int)
+	addPanel    func(dst []float32, dstStride int, src []float32, srcStride, rows int)
+	transpose   func(dst, src []float32, starts *[Panel]int, depth int)
+	productF32  func(c []float32, cStride int, a []float32, aStride, aStep int, b []float32, bStride, rows, depth int, add bool)
+	productF16  func(c []float32, cStride int, a []float32, aStride, aStep int, b []uint16, bStride, rows, depth int, add bool)
+	productBF16 func(c []float32, cStride int, a []float32, aStride, aStep int, b []uint16, bStride, rows, depth int, add bool)
+
+	quantize   func(dst []int16, scales, src []float32, tokens int, unit float32)
+	productNF4 func(sums []float32, inputs []int16, inputScales []float32, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format)
+}
+
+// Available returns the sets that this machine can run, the fastest first.
+func Available() []*Set { return append(vectorSets(), &portable) }
