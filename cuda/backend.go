@@ -19,7 +19,7 @@ type Options struct {
 
 // card is the state that a Backend shares with the ones that check its kernels.
 type card struct {
-	Options
+	options Options
 	device driver.Device
 	target ptx.Target
 
@@ -46,7 +46,7 @@ var _ tensor.Backend = (*Backend)(nil)
 
 // New returns a backend that owns the driver, and closes the driver if it fails.
 func New(d driver.Driver, options Options) (*Backend, error) {
-	c := &card{Options: options, device: d.Device(), driver: d, kernels: map[ptx.Spec]kernel{}, verdicts: map[check]error{}}
+	c := &card{options: options, device: d.Device(), driver: d, kernels: map[ptx.Spec]kernel{}, verdicts: map[check]error{}}
 	if err := c.prepare(); err != nil {
 		d.Close()
 		return nil, err
@@ -55,7 +55,7 @@ func New(d driver.Driver, options Options) (*Backend, error) {
 }
 
 func (c *card) prepare() (err error) {
-	if c.target, err = chooseTarget(c.device, ptx.Target(c.Target)); err != nil {
+	if c.target, err = chooseTarget(c.device, ptx.Target(c.options.Target)); err != nil {
 		return err
 	}
 	c.matMuls = map[bool][]ptx.MatMul{false: ptx.MatMuls(c.target, false), true: ptx.MatMuls(c.target, true)}
@@ -68,7 +68,7 @@ func (c *card) prepare() (err error) {
 
 // Scratch for two slots of a 128 × 256 patch, and for two counters for each of 64 warps.
 const (
-	partialBytesPerMultiprocessor = 2 * 128 * 256 * 4
+	partialBytesPerMultiprocessor = 2 * 256 * 192 * 4
 	arrivalBytesPerMultiprocessor = 2 * 64 * 4
 )
 
@@ -92,6 +92,9 @@ func chooseTarget(device driver.Device, wanted ptx.Target) (ptx.Target, error) {
 
 // Device describes the card.
 func (b *Backend) Device() driver.Device { return b.device }
+
+// Target is the instruction set in use.
+func (b *Backend) Target() ptx.Target { return b.target }
 
 // Info implements tensor.Backend.
 func (b *Backend) Info() tensor.Info {

@@ -84,8 +84,8 @@ func (b *Backend) trustMatMul(kernel ptx.MatMul) bool {
 		return false
 	}
 	b.matMuls[kernel.Dense] = others
-	if b.Log != nil {
-		b.Log(fmt.Sprintf("%v; %s will not be used", err, kernel))
+	if b.options.Log != nil {
+		b.options.Log(fmt.Sprintf("%v; %s will not be used", err, kernel))
 	}
 	return false
 }

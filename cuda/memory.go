@@ -21,9 +21,9 @@ func (u *buffer) at(offset int) ptx.Pointer { return ptx.Pointer(u.address) + pt
 func (c *card) allocate(bytes int) (*buffer, error) {
 	u := &buffer{bytes: max(bytes, 1)}
 	return u, c.call(func() (err error) {
-		if c.MemoryLimit > 0 && c.allocated+int64(bytes) > c.MemoryLimit {
+		if c.options.MemoryLimit > 0 && c.allocated+int64(bytes) > c.options.MemoryLimit {
 			return fmt.Errorf("%w: %d MiB more would pass the limit of %d MiB; raise -memory or use a smaller model",
-				tensor.ErrOutOfMemory, (bytes+1<<20-1)>>20, c.MemoryLimit>>20)
+				tensor.ErrOutOfMemory, (bytes+1<<20-1)>>20, c.options.MemoryLimit>>20)
 		}
 		if u.address, err = c.driver.Alloc(u.bytes); err == nil {
 			c.allocated += int64(u.bytes)
@@ -71,8 +71,8 @@ func (o *owned) Free() {
 // FreeBytes implements tensor.Backend.
 func (b *Backend) FreeBytes() (free int64) {
 	b.fail(b.call(func() (err error) {
-		if free, err = b.driver.FreeBytes(); b.MemoryLimit > 0 {
-			free = min(free, b.MemoryLimit-b.allocated)
+		if free, err = b.driver.FreeBytes(); b.options.MemoryLimit > 0 {
+			free = min(free, b.options.MemoryLimit-b.allocated)
 		}
 		return err
 	}))

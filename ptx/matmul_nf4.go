@@ -24,18 +24,23 @@ func (w matmulWriter) fillTables(threads int) {
 		mad.wide.u32 %scratchPtr, %scratch, 4, %tablesPtr;
 		mad.lo.u32 %fillAt, %thread, 16, %sharedAt;
 		add.u32 %fillAt, %fillAt, ${pairTable};`)
-	for first := 0; first < pairTableBytes/16; first += threads {
-		w.put(`
-			setp.lt.u32 %isFilling, %thread, $1;
-			@%isFilling ld.global.nc.b32 %pair, [%scratchPtr+$2];
-			@%isFilling st.shared.v4.b32 [%fillAt+$3], {%pair, %pair, %pair, %pair};`,
-			pairTableBytes/16-first, first/8*4, first*16)
+	// All loads go out before the first store waits. Surplus threads read on into Map, harmlessly.
+	rounds := ceilDiv(pairTableBytes/16, threads)
+	for round := range rounds {
+		w.put(`ld.global.nc.b32 %pair$1, [%scratchPtr+$2];`, round, round*threads/8*4)
 	}
 	w.put(`
+		and.b32 %scratch, %thread, 63;
+		mad.wide.u32 %scratchPtr, %scratch, 16, %tablesPtr;
+		ld.global.nc.v4.b32 $1, [%scratchPtr+1024];
 		setp.lt.u32 %isFilling, %thread, 64;
-		mad.wide.u32 %scratchPtr, %thread, 16, %tablesPtr;
-		@%isFilling ld.global.nc.v4.b32 $1, [%scratchPtr+1024];
 		@%isFilling st.shared.v4.b32 [%fillAt+$2], $1;`, vector("%other", 0, 4), pairTableBytes)
+	for round := range rounds {
+		w.put(`
+			setp.lt.u32 %isFilling, %thread, $2;
+			@%isFilling st.shared.v4.b32 [%fillAt+$3], {%pair$1, %pair$1, %pair$1, %pair$1};`,
+			round, pairTableBytes/16-round*threads, round*threads*16)
+	}
 }
 
 // startScales prepares the job's rows and, if %hasGroup, requests the scales of %group.

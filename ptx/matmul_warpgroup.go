@@ -30,7 +30,8 @@ func (m MatMul) stageBytes() int {
 	return m.stageTokenBytes() + m.Rows()/BandRows*m.stageBandBytes()
 }
 
-func (m MatMul) stages() int {
+// Stages is the depth of a Bulk kernel's pipeline: all that fits. It needs at least two.
+func (m MatMul) Stages() int {
 	room := hopperSharedBytes/m.Resident - 1024 - maxStages*16
 	if !m.Dense {
 		room -= tablesBytes
@@ -39,10 +40,10 @@ func (m MatMul) stages() int {
 }
 
 func (w matmulWriter) warpgroupKernel() {
-	w.reserveShared(w.stages() * w.stageBytes())
-	w.define("stages", w.stages())
+	w.reserveShared(w.Stages() * w.stageBytes())
+	w.define("stages", w.Stages())
 	w.define("stageBytes", w.stageBytes())
-	w.define("full", w.reserveShared(w.stages()*16))
+	w.define("full", w.reserveShared(w.Stages()*16))
 	w.define("empty", w.constants["full"].(int)+8)
 	w.put(`
 		setp.lt.u32 %isScratch, %thread, ${stages};

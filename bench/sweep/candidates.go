@@ -1,0 +1,61 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/midlayer/midlayer/ptx"
+)
+
+// shape is a kernel's WarpTiles, RowWarps, its DepthWarps or StageBlocks, and Resident.
+type shape [4]int
+
+var (
+	directShapes = map[int][]shape{
+		8: {{2, 1, 8, 2}, {2, 1, 16, 1}, {2, 2, 4, 2}, {2, 2, 8, 1}, {2, 1, 8, 1}, {2, 1, 4, 4}, {2, 2, 2, 4},
+			{1, 1, 8, 3}, {1, 2, 8, 1}, {1, 2, 4, 3}, {1, 1, 4, 5}, {4, 1, 8, 1}},
+		16: {{2, 1, 8, 2}, {2, 1, 16, 1}, {2, 2, 4, 2}, {2, 2, 8, 1}, {2, 4, 4, 1}, {2, 2, 2, 4}, {1, 2, 8, 1}, {1, 4, 2, 3}, {4, 1, 8, 1}},
+		32: {{2, 1, 8, 1}, {2, 2, 4, 1}, {2, 1, 12, 1}},
+	}
+	stagedShapes = map[int][]shape{
+		32:  {{2, 8, 1, 1}, {2, 4, 1, 2}, {1, 8, 1, 2}},
+		64:  {{2, 8, 1, 1}, {2, 4, 1, 2}, {1, 8, 1, 2}},
+		128: {{2, 8, 1, 1}, {1, 8, 1, 1}},
+	}
+	narrowBulk = []shape{{1, 4, 4, 2}, {1, 4, 4, 3}, {1, 8, 4, 1}, {1, 8, 4, 2}, {1, 8, 2, 2}, {1, 16, 4, 1}, {2, 8, 4, 1}, {2, 4, 4, 2}, {1, 12, 4, 1}}
+	bulkShapes = map[int][]shape{
+		8: narrowBulk, 16: narrowBulk, 32: narrowBulk,
+		64:  {{1, 4, 2, 2}, {1, 4, 1, 3}, {1, 4, 4, 1}, {1, 8, 2, 1}, {1, 8, 1, 2}, {2, 8, 2, 1}, {1, 16, 2, 1}, {1, 12, 2, 1}},
+		128: {{1, 4, 1, 2}, {1, 4, 2, 1}, {1, 8, 1, 1}, {1, 8, 2, 1}, {2, 8, 1, 1}, {1, 12, 1, 1}},
+		192: {{1, 8, 1, 1}},
+		256: {{1, 8, 1, 1}},
+	}
+)
+
+// candidates lists the kernels that ship and, unless only those are wanted, their neighbours.
+func candidates(target ptx.Target, onlyShipped bool) []ptx.MatMul {
+	all := slices.Concat(ptx.MatMuls(target, false), ptx.MatMuls(target, true))
+	if onlyShipped {
+		return all
+	}
+	add := func(feed ptx.Feed, shapes map[int][]shape) {
+		for tokens := 8; tokens <= 256; tokens += 8 {
+			for _, s := range shapes[tokens] {
+				kernel := ptx.MatMul{Feed: feed, Tokens: tokens, WarpTiles: s[0], RowWarps: s[1], DepthWarps: s[2], Resident: s[3]}
+				if feed == ptx.Bulk {
+					kernel.DepthWarps, kernel.StageBlocks = 1, s[2]
+				}
+				if !slices.Contains(all, kernel) && (feed != ptx.Bulk || kernel.Stages() > 1) {
+					all = append(all, kernel)
+				}
+			}
+		}
+	}
+	add(ptx.Direct, directShapes)
+	switch target {
+	case ptx.Ampere:
+		add(ptx.Staged, stagedShapes)
+	case ptx.Hopper:
+		add(ptx.Bulk, bulkShapes)
+	}
+	return all
+}
