@@ -69,10 +69,11 @@ func cutHeader(file []byte) ([]byte, error) {
 		return nil, fmt.Errorf("the file is truncated: it has only %d bytes", len(file))
 	}
 	length, rest := binary.LittleEndian.Uint64(file), file[lengthSize:]
+	// A real length can begin like another kind of file, but is followed by a brace.
+	if kind := foreignKind(file); kind != "" && len(rest) > 0 && rest[0] != '{' {
+		return nil, fmt.Errorf("not a safetensors file but %s", kind)
+	}
 	if length > maxHeader {
-		if kind := foreignKind(file); kind != "" {
-			return nil, fmt.Errorf("not a safetensors file but %s", kind)
-		}
 		return nil, fmt.Errorf("not a safetensors file: its header would take %d bytes, over the limit of %d", length, maxHeader)
 	}
 	if length > uint64(len(rest)) {

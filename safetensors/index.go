@@ -1,15 +1,17 @@
 package safetensors
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // The names under which a model's folder holds its weights.
@@ -87,7 +89,7 @@ func parseIndex(text []byte) (Index, error) {
 	var document struct {
 		WeightMap Index `json:"weight_map"`
 	}
-	if err := json.Unmarshal(text, &document); err != nil {
+	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &document); err != nil {
 		if kind := foreignKind(text); kind != "" {
 			return nil, fmt.Errorf("not a shard index but %s", kind)
 		}
@@ -96,10 +98,12 @@ func parseIndex(text []byte) (Index, error) {
 	if len(document.WeightMap) == 0 {
 		return nil, errors.New("not a shard index: it has no weight_map")
 	}
-	for _, shard := range document.WeightMap.Shards() {
-		if !fs.ValidPath(shard) || !filepath.IsLocal(shard) || strings.ContainsAny(shard, `\:`) {
+	for _, name := range slices.Sorted(maps.Keys(document.WeightMap)) {
+		shard := document.WeightMap[name]
+		if !filepath.IsLocal(shard) || strings.ContainsAny(shard, `\:`) || strings.ContainsFunc(shard, unicode.IsControl) {
 			return nil, fmt.Errorf("shard %.200q is not a plain path inside the model's folder", shard)
 		}
+		document.WeightMap[name] = path.Clean(shard)
 	}
 	return document.WeightMap, nil
 }

@@ -42,12 +42,16 @@ func Create(path string, entries []Entry, metadata map[string]string) (*Writer, 
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s: exists and is not a regular file", path)
+	mode := os.FileMode(0o666)
+	if info, err := os.Stat(path); err == nil {
+		if !info.Mode().IsRegular() {
+			return nil, fmt.Errorf("%s: exists and is not a regular file", path)
+		}
+		mode = info.Mode().Perm() // a private file stays private
 	}
 	// os.CreateTemp would make the result private, whatever the umask.
 	temporary := filepath.Join(filepath.Dir(path), ".safetensors-"+rand.Text()+".partial")
-	if w.temporary, err = os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err != nil {
+	if w.temporary, err = os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode); err != nil {
 		return nil, w.named(err)
 	}
 	if _, err := w.temporary.Write(header); err != nil {
