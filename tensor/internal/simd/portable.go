@@ -109,14 +109,7 @@ var portable = Set{
 		}
 		return float32(sum)
 	},
-	firstAbove: func(x []float32, threshold float32) int {
-		for i, value := range x {
-			if value > threshold {
-				return i
-			}
-		}
-		return len(x)
-	},
+	skipBelow: skipBelowPortable,
 
 	copyPanel: func(dst []float32, dstStride int, src []float32, srcStride, rows int) {
 		for row := range rows {
@@ -139,6 +132,15 @@ var portable = Set{
 }
 
 func normalBelow(x float64) float64 { return math.Erfc(-x/math.Sqrt2) / 2 }
+
+func skipBelowPortable(x []float32, threshold float32) int {
+	for i, value := range x {
+		if value > threshold {
+			return i
+		}
+	}
+	return len(x)
+}
 
 func transposePortable(dst, src []float32, starts *[Panel]int, depth int) {
 	for j, start := range starts {

@@ -5,6 +5,8 @@
 // values that enter it, never on their address or on how many rows share the call.
 package simd
 
+//go:generate go run -C _asm . -dir ..
+
 // Set is the kernels of one instruction set. Its methods check bounds; its functions do not.
 type Set struct {
 	Name string
@@ -20,12 +22,12 @@ type Set struct {
 	adamW        func(weights, gradient, mean, square []float32, keep, beta1, beta2, rate, epsilon float32)
 	odds         func(dst, weights []float32, key0, key1 int32)
 
-	sum        func(x []float32) float32
-	dot        func(a, b []float32) float32
-	largest    func(x []float32) float32
-	exp        func(dst, src []float32, shift, factor float32) (sum, moment float32)
-	sumAbove   func(weights, x []float32, threshold float32) float32
-	firstAbove func(x []float32, threshold float32) int
+	sum       func(x []float32) float32
+	dot       func(a, b []float32) float32
+	largest   func(x []float32) float32
+	exp       func(dst, src []float32, shift, factor float32) (sum, moment float32)
+	sumAbove  func(weights, x []float32, threshold float32) float32
+	skipBelow func(x []float32, threshold float32) int // may stop a vector short
 
 	copyPanel   func(dst []float32, dstStride int, src []float32, srcStride, rows int)
 	addPanel    func(dst []float32, dstStride int, src []float32, srcStride, rows int)

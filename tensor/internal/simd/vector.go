@@ -92,5 +92,6 @@ func (s *Set) SumAbove(weights, x []float32, threshold float32) (sum float64) {
 
 // NextAbove returns the first index, at or after from, at which x exceeds the threshold, or len(x).
 func (s *Set) NextAbove(x []float32, from int, threshold float32) int {
-	return from + s.firstAbove(x[from:], threshold)
+	from += s.skipBelow(x[from:], threshold)
+	return from + skipBelowPortable(x[from:], threshold)
 }

@@ -1,0 +1,193 @@
+package main
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/mmcloughlin/avo/attr"
+	"github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand" //lint:ignore ST1001 operands read as they do in assembly
+	"github.com/mmcloughlin/avo/pass"
+	"github.com/mmcloughlin/avo/printer"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// x86 generates AVX2 with 8 lanes, or AVX-512 with 16.
+type x86 struct {
+	*build.Context
+	width  int // lanes
+	labels int
+	tables map[string]Mem
+
+	// The state of an element-wise loop.
+	index reg.Register
+	tail  Op // the mask of the lanes within the slice; nil in the loop over whole vectors
+	done  string
+}
+
+func newX86(lanes int) *x86 {
+	return &x86{Context: build.NewContext(), width: lanes, tables: map[string]Mem{}}
+}
+
+func (x *x86) wide() bool { return x.width == 16 }
+func (x *x86) lanes() int { return x.width }
+
+// size is the number of bytes in a vector, and vectors the number of vectors across a panel.
+func (x *x86) size() int    { return 4 * x.width }
+func (x *x86) vectors() int { return panel / x.width }
+
+func (x *x86) function(name, signature string, body func()) {
+	x.labels = 0
+	x.Function(name)
+	x.SignatureExpr("func" + strings.ReplaceAll(signature, "*Format", "*byte"))
+	body()
+	x.VZEROUPPER()
+	x.RET()
+}
+
+func (x *x86) assembly() ([]byte, error) {
+	file, err := x.Result()
+	if err != nil {
+		return nil, err
+	}
+	if err := pass.Compile.Execute(file); err != nil {
+		return nil, err
+	}
+	text, err := printer.NewGoAsm(printer.Config{}).Print(file)
+	if err != nil {
+		return nil, err
+	}
+	// avo would let AVX2 code spill into registers that only AVX-512 has.
+	if !x.wide() && regexp.MustCompile(`\b[XY](1[6-9]|[23]\d)\b|Requires:.*AVX512`).Match(text) {
+		return nil, errors.New("a kernel needs AVX-512")
+	}
+	_, text, _ = bytes.Cut(text, []byte("\n\n"))
+	// Type names in avo's comments differ from the declarations.
+	return append([]byte(header), regexp.MustCompile(`(?m)^// func .*\n`).ReplaceAll(text, nil)...), nil
+}
+
+func (x *x86) register() reg.VecVirtual {
+	if x.wide() {
+		return x.ZMM()
+	}
+	return x.YMM()
+}
+
+func (x *x86) registers(count int) []reg.VecVirtual {
+	all := make([]reg.VecVirtual, count)
+	for i := range all {
+		all[i] = x.register()
+	}
+	return all
+}
+
+func (x *x86) zero(v reg.VecVirtual) { x.VXORPS(v, v, v) }
+
+func (x *x86) label(purpose string) string {
+	x.labels++
+	return fmt.Sprint(purpose, x.labels)
+}
+
+// table returns read-only data: a slice of fixed-size numbers, at least 4 bytes in all.
+func (x *x86) table(values any) Mem {
+	data, err := binary.Append(nil, binary.LittleEndian, values)
+	if err != nil {
+		panic(err)
+	}
+	if _, known := x.tables[string(data)]; !known {
+		x.tables[string(data)] = x.StaticGlobal(fmt.Sprint("table", len(x.tables)))
+		x.DataAttributes(attr.RODATA | attr.NOPTR)
+		for i := 0; i < len(data); i += 4 {
+			x.AddDatum(i, U32(binary.LittleEndian.Uint32(data[i:])))
+		}
+	}
+	return x.tables[string(data)]
+}
+
+func tabulate[T any](count int, entry func(i int) T) []T {
+	values := make([]T, count)
+	for i := range values {
+		values[i] = entry(i)
+	}
+	return values
+}
+
+func (x *x86) fetch(from Mem) reg.VecVirtual {
+	v := x.register()
+	x.VMOVUPS(from, v)
+	return v
+}
+
+func (x *x86) broadcast(from Mem) reg.VecVirtual {
+	v := x.register()
+	x.VBROADCASTSS(from, v)
+	return v
+}
+
+// number loads an integer or pointer argument, base a slice's address, and length its length.
+func (x *x86) number(name string) reg.Register { return x.Load(x.Param(name), x.GP64()) }
+func (x *x86) base(name string) reg.Register   { return x.Load(x.Param(name).Base(), x.GP64()) }
+func (x *x86) length(name string) reg.Register { return x.Load(x.Param(name).Len(), x.GP64()) }
+
+// scaled loads an integer argument times a constant.
+func (x *x86) scaled(name string, factor int) reg.Register {
+	value := x.number(name)
+	x.IMUL3Q(U32(factor), value, value)
+	return value
+}
+
+func (x *x86) duplicate(value reg.Register) reg.Register {
+	twin := x.GP64()
+	x.MOVQ(value, twin)
+	return twin
+}
+
+func (x *x86) address(name string) Mem {
+	basic, err := x.Param(name).Resolve()
+	if err != nil {
+		panic(err)
+	}
+	return basic.Addr
+}
+
+func (x *x86) advance(pointer reg.Register, bytes int) { x.ADDQ(U32(bytes), pointer) }
+
+func at(pointer reg.Register, offset int) Mem { return Mem{Base: pointer, Disp: offset} }
+
+// repeat emits a loop that counts a positive register down by step.
+func (x *x86) repeat(count reg.Register, step int, body func()) {
+	top := x.label("loop")
+	x.Label(top)
+	body()
+	x.SUBQ(U32(step), count)
+	x.JG(LabelRef(top))
+}
+
+func (x *x86) repeatTimes(times int, body func()) {
+	count := x.GP64()
+	x.MOVQ(U32(times), count)
+	x.repeat(count, 1, body)
+}
+
+// tiles emits a tile of each height, and code that covers a number of rows with the tallest first.
+func (x *x86) tiles(rows reg.Register, tallest int, tile func(height int)) {
+	done := x.label("done")
+	for height := tallest; height > 0; height-- {
+		top, shorter := x.label("tile"), x.label("shorter")
+		x.Label(top)
+		x.CMPQ(rows, U32(height))
+		x.JL(LabelRef(shorter))
+		tile(height)
+		if height == tallest {
+			x.SUBQ(U32(height), rows)
+			x.JG(LabelRef(top))
+		}
+		x.JMP(LabelRef(done))
+		x.Label(shorter)
+	}
+	x.Label(done)
+}

@@ -1,0 +1,276 @@
+package main
+
+import (
+	"math"
+
+	. "github.com/mmcloughlin/avo/operand" //lint:ignore ST1001 operands read as they do in assembly
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// prefetchBytes is how far ahead of their use weights are asked for.
+const prefetchBytes = 2048
+
+func (x *x86) quantize() {
+	dst, scales, src := x.base("dst"), x.base("scales"), x.base("src")
+	dstStep, scalesStep := x.scaled("tokens", 2*block), x.scaled("tokens", 4)
+	unit, magnitude := x.argument("unit"), x.bits(1<<31-1)
+	least, limit := x.bits(math.Float32bits(leastPeak)), x.bits(math.Float32bits(inputLimit))
+	// Packing interleaves its two sources four words at a time.
+	var order reg.VecVirtual
+	if x.wide() {
+		order = x.fetch(x.table(tabulate(32, func(i int) int16 {
+			source := i&^7 + inputOrder[i&7]
+			return int16(source%16/4*8 + source/16*4 + source%4)
+		})))
+	} else {
+		order = x.fetch(x.table(tabulate(32, func(i int) byte { return byte(2*inputOrder[i/2%8] + i%2) })))
+	}
+	x.repeat(x.length("src"), block, func() {
+		// As integers, the magnitudes order NaN above all numbers.
+		values, peak := tabulate(block/x.width, func(i int) reg.VecVirtual { return x.fetch(at(src, i*x.size())) }), least
+		for _, v := range values {
+			peak = x.apply(largerInt, peak, x.apply(and, v, magnitude))
+		}
+		peak = x.across(largerInt, peak)
+		x.VMOVSS(x.apply(multiply, peak, unit).(reg.VecVirtual).AsX(), at(scales, 0))
+		factor := x.apply(divide, limit, peak)
+		for _, v := range values {
+			x.update(multiply, v, factor)
+			x.VCVTPS2DQ(v, v)
+		}
+		for i := 0; i < len(values); i += 2 {
+			v := values[i]
+			x.VPACKSSDW(values[i+1], v, v)
+			if x.wide() {
+				x.VPERMW(v, order, v)
+			} else {
+				x.VPERMQ(U8(0b11_01_10_00), v, v)
+				x.VPSHUFB(order, v, v)
+			}
+			x.VMOVUPS(v, at(dst, i/2*x.size()))
+		}
+		x.advance(src, 4*block)
+		x.ADDQ(dstStep, dst)
+		x.ADDQ(scalesStep, scales)
+	})
+}
+
+// A block of a panel is 8 groups of 8 inputs. In a group, a lane holds one output's 8 codes, which
+// expand to 4 pairs of levels; a step multiplies one pair of every output by one pair of inputs.
+const (
+	groups     = block / 8
+	groupBytes = blockBytes / groups
+	steps      = 4
+	stepBytes  = 4 * panel
+	tokenBytes = 2 * block
+)
+
+// nf4Kernel holds the registers that last through productNF4.
+type nf4Kernel struct {
+	*x86
+	inputs, inputScales, codes, scaleCodes, format reg.Register
+	// On the stack: a block's scales, and then its levels.
+	scratch reg.Register
+}
+
+const scratchLevels = 4 * panel
+
+// productNF4 expands codes in registers for a few tokens, and once onto the stack for more.
+func (x *x86) productNF4() {
+	k := nf4Kernel{x, x.base("inputs"), x.base("inputScales"), x.base("codes"), x.base("scaleCodes"), x.number("format"), x.GP64()}
+	x.LEAQ(x.AllocLocal(scratchLevels+groups*steps*stepBytes+64).Offset(63), k.scratch)
+	x.ANDQ(I8(-64), k.scratch)
+	eachBlock := func(body func(sums reg.Register)) {
+		x.repeat(x.length("scaleCodes"), panel, func() {
+			k.decodeScales()
+			body(x.base("sums"))
+		})
+	}
+
+	done := x.label("done")
+	for tokens := 1; tokens <= x.width/4; tokens++ {
+		more := x.label("more")
+		x.CMPQ(x.address("tokens"), U32(tokens))
+		x.JNE(LabelRef(more))
+		eachBlock(func(sums reg.Register) { k.direct(sums, tokens) })
+		x.JMP(LabelRef(done))
+		x.Label(more)
+	}
+	eachBlock(func(sums reg.Register) {
+		levels := x.duplicate(k.scratch)
+		k.eachGroup(func(vector, step int, v reg.VecVirtual) {
+			x.VMOVUPS(v, at(levels, scratchLevels+step*stepBytes+vector*x.size()))
+		}, func() { x.advance(levels, steps*stepBytes) })
+		x.tiles(x.number("tokens"), x.tallest(), func(height int) {
+			x.strips(height, func(first, count int) { k.tile(sums, height, first, count) })
+			k.pass(sums, height)
+		})
+	})
+	x.Label(done)
+}
+
+// pass moves on by a number of tokens. The next block's inputs follow this one's.
+func (k nf4Kernel) pass(sums reg.Register, tokens int) {
+	k.advance(sums, tokens*4*panel)
+	k.advance(k.inputs, tokens*tokenBytes)
+	k.advance(k.inputScales, tokens*4)
+}
+
+func (k nf4Kernel) decodeScales() {
+	factors, offset := k.number("factors"), k.broadcast(at(k.format, formatOffset))
+	for i := range k.vectors() {
+		codes, scale, all := k.register(), k.register(), k.mask()
+		k.VPMOVZXBD(at(k.scaleCodes, i*k.width), codes)
+		k.zero(scale)
+		entries := Mem{Base: k.format, Disp: formatMap, Index: codes, Scale: 4}
+		if k.wide() {
+			k.KMOVW(k.table([]int32{-1}), all)
+			k.VGATHERDPS(entries, all, scale)
+		} else {
+			k.VPCMPEQD(codes, codes, all)
+			k.VGATHERDPS(all, entries, scale)
+		}
+		k.VFMADD132PS(at(factors, i*k.size()), offset, scale)
+		k.VMOVUPS(scale, at(k.scratch, i*k.size()))
+	}
+	k.PREFETCHT0(at(k.scaleCodes, 256))
+	k.advance(k.scaleCodes, panel)
+}
+
+// eachGroup emits a loop over a block's codes that hands each vector of levels to use.
+func (k nf4Kernel) eachGroup(use func(vector, step int, levels reg.VecVirtual), next func()) {
+	expand := k.expander()
+	k.repeatTimes(groups, func() {
+		for line := 0; line < groupBytes; line += 64 {
+			k.PREFETCHT0(at(k.codes, prefetchBytes+line))
+		}
+		for i := range k.vectors() {
+			expand(k.fetch(at(k.codes, i*k.size())), func(step int, levels reg.VecVirtual) { use(i, step, levels) })
+		}
+		k.advance(k.codes, groupBytes)
+		next()
+	})
+}
+
+// expander returns a function that looks up nibble n of every 16-bit word of codes for step n.
+func (k nf4Kernel) expander() func(codes reg.VecVirtual, use func(step int, levels reg.VecVirtual)) {
+	if k.wide() {
+		// VPERMW reads five bits of a word, so the table holds the levels twice.
+		table := k.register()
+		k.VBROADCASTI64X4(at(k.format, formatLevels), table)
+		return func(codes reg.VecVirtual, use func(int, reg.VecVirtual)) {
+			for step := range steps {
+				if step > 0 {
+					k.VPSRLW(U8(4), codes, codes)
+				}
+				levels := k.register()
+				k.VPERMW(table, codes, levels)
+				use(step, levels)
+			}
+		}
+	}
+	// VPSHUFB looks up the levels' bytes apart. With the words' low bytes sorted before their high
+	// ones, unpacking joins them again in the order of the outputs.
+	lowTable, highTable := k.register(), k.register()
+	k.VBROADCASTI128(at(k.format, formatLow), lowTable)
+	k.VBROADCASTI128(at(k.format, formatHigh), highTable)
+	sorted := k.table(tabulate(32, func(i int) byte { return byte(i%8*2 + i/8%2) }))
+	nibble := k.table(tabulate(32, func(int) byte { return 15 }))
+	return func(codes reg.VecVirtual, use func(int, reg.VecVirtual)) {
+		k.VPSHUFB(sorted, codes, codes)
+		for half := range 2 {
+			if half > 0 {
+				k.VPSRLW(U8(4), codes, codes)
+			}
+			low, high, levels := k.register(), k.register(), k.register()
+			k.VPAND(nibble, codes, high)
+			k.VPSHUFB(high, lowTable, low)
+			k.VPSHUFB(high, highTable, high)
+			k.VPUNPCKLBW(high, low, levels)
+			use(half, levels)
+			k.VPUNPCKHBW(high, low, low)
+			use(half+2, low)
+		}
+	}
+}
+
+// accumulate adds the products of pairs of int16 to sum.
+func (k nf4Kernel) accumulate(sum, a, b reg.VecVirtual) {
+	if k.wide() {
+		k.VPDPWSSD(a, b, sum)
+		return
+	}
+	products := k.register()
+	k.VPMADDWD(a, b, products)
+	k.VPADDD(products, sum, sum)
+}
+
+func (k nf4Kernel) zeros(count int) []reg.VecVirtual {
+	all := k.registers(count)
+	for _, v := range all {
+		k.zero(v)
+	}
+	return all
+}
+
+// direct multiplies a block straight from its codes.
+func (k nf4Kernel) direct(sums reg.Register, tokens int) {
+	// Separate sums for odd and even steps hide the latency of VPDPWSSD.
+	size, ways := tokens*k.vectors(), 1
+	if k.wide() {
+		ways = max(1, 8/size)
+	}
+	totals, inputs := k.zeros(ways*size), k.duplicate(k.inputs)
+	k.eachGroup(func(vector, step int, levels reg.VecVirtual) {
+		for token := range tokens {
+			k.accumulate(totals[step%ways*size+token*k.vectors()+vector], levels, k.broadcast(at(inputs, token*tokenBytes+4*step)))
+		}
+	}, func() { k.advance(inputs, 4*steps) })
+	for i, extra := range totals[size:] {
+		k.update(addInts, totals[i%size], extra)
+	}
+	k.finish(sums, totals[:size], 0, k.vectors())
+	k.pass(sums, tokens)
+}
+
+// tile multiplies some vectors of a block from its levels on the stack.
+func (k nf4Kernel) tile(sums reg.Register, height, first, count int) {
+	totals, inputs, levels, ahead := k.zeros(height*count), k.duplicate(k.inputs), k.duplicate(k.scratch), k.duplicate(k.inputs)
+	k.repeatTimes(groups, func() {
+		if share := height * tokenBytes / groups; first == 0 && height == k.tallest() {
+			for line := 0; line < share; line += 64 {
+				k.PREFETCHT0(at(ahead, height*tokenBytes+line))
+			}
+			k.advance(ahead, share)
+		}
+		for step := range steps {
+			weights := tabulate(count, func(i int) reg.VecVirtual {
+				return k.fetch(at(levels, scratchLevels+step*stepBytes+(first+i)*k.size()))
+			})
+			for token := range height {
+				pair := k.broadcast(at(inputs, token*tokenBytes+4*step))
+				for i, weight := range weights {
+					k.accumulate(totals[token*count+i], weight, pair)
+				}
+			}
+		}
+		k.advance(inputs, 4*steps)
+		k.advance(levels, steps*stepBytes)
+	})
+	k.finish(sums, totals, first, count)
+}
+
+// finish scales a block's integer totals, count vectors for each token, and adds them to sums.
+func (k nf4Kernel) finish(sums reg.Register, totals []reg.VecVirtual, first, count int) {
+	scales := tabulate(count, func(i int) reg.VecVirtual { return k.fetch(at(k.scratch, (first+i)*k.size())) })
+	for token := range len(totals) / count {
+		inputScale := k.broadcast(at(k.inputScales, 4*token))
+		for i, total := range totals[token*count:][:count] {
+			home := at(sums, token*4*panel+(first+i)*k.size())
+			k.VCVTDQ2PS(total, total)
+			k.VMULPS(inputScale, total, total)
+			k.VFMADD213PS(home, scales[i], total)
+			k.VMOVUPS(total, home)
+		}
+	}
+}
