@@ -1,0 +1,18 @@
+package device_test
+
+import (
+	"fmt"
+	"log"
+
+	"github.com/midlayer/midlayer/cuda/device"
+)
+
+func ExampleOpen() {
+	backend, err := device.Open("sim", device.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer backend.Close()
+	fmt.Println(backend.Info().Operand)
+	// Output: bfloat16
+}
