@@ -119,6 +119,9 @@ func (f *fake) CuMemGetInfo(free, total *uintptr) result {
 
 func (f *fake) CuMemAlloc(out *uint64, bytes uintptr) result {
 	pointer, err := f.sim.Alloc(int(bytes))
+	if err == nil && f.hollow {
+		err = f.sim.Zero(pointer, int(bytes))
+	}
 	if errors.Is(err, sim.ErrOutOfMemory) {
 		return outOfMemory
 	} else if err != nil {
@@ -238,6 +241,9 @@ func (f *fake) launch(function uintptr, config launchConfig, overlap bool, param
 		}
 		if k.Check(l) != nil || l.SharedBytes > k.sharedBytes || config.block[1] != 1 || config.block[2] != 1 || extra != 0 {
 			return invalidValue
+		}
+		if f.hollow {
+			return f.enqueue(config.stream)
 		}
 		return f.enqueue(config.stream, func() error { return k.Launch(l) })
 	})

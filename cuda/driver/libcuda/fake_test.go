@@ -30,6 +30,7 @@ type fake struct {
 	refuse                     map[string]result // functions that fail
 	eager                      bool              // work runs when queued, not as late as it may
 	restless                   bool              // an unlocked goroutine changes thread before each call
+	hollow                     bool              // kernels are checked but not run, and new memory holds zeros
 
 	started  bool
 	retained int
