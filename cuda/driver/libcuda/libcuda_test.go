@@ -28,7 +28,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 	}
 }
 
-func check(t *testing.T, errs ...error) {
+func check(t testing.TB, errs ...error) {
 	t.Helper()
 	if err := cmp.Or(errs...); err != nil {
 		t.Fatal(err)
@@ -36,7 +36,7 @@ func check(t *testing.T, errs ...error) {
 }
 
 // counter returns a launch that adds 1 to a zeroed word.
-func counter(t *testing.T, d driver.Driver) ([]driver.Launch, driver.Pointer) {
+func counter(t testing.TB, d driver.Driver) ([]driver.Launch, driver.Pointer) {
 	t.Helper()
 	function, compileErr := d.Compile(drivertest.PTX, drivertest.Entry, 0)
 	word, err := d.Alloc(8)
@@ -55,18 +55,6 @@ func TestSeam(t *testing.T) {
 			f.eager, f.restless = true, true
 			return f.open()
 		})
-	})
-}
-
-// TestCard runs wherever there is a card; `go test -c` makes a binary to carry to one.
-func TestCard(t *testing.T) {
-	drivertest.Run(t, func(t *testing.T) driver.Driver {
-		d, err := Open(0)
-		if err != nil {
-			t.Skip(err)
-		}
-		t.Cleanup(func() { check(t, d.Close()) })
-		return d
 	})
 }
 
@@ -196,7 +184,7 @@ func TestTime(t *testing.T) {
 }
 
 // decodeStep returns the calls that one token costs.
-func decodeStep(t *testing.T, d driver.Driver) func() {
+func decodeStep(t testing.TB, d driver.Driver) func() {
 	launches, word := counter(t, d)
 	graph, err := d.Record(launches)
 	check(t, err, d.Sync())

@@ -1,0 +1,50 @@
+//go:build linux && (amd64 || arm64) && !nocuda
+
+package libcuda
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/midlayer/midlayer/cuda/driver"
+	"github.com/midlayer/midlayer/cuda/driver/drivertest"
+)
+
+// openCard skips without a card. `go test -c` makes a binary to carry to one.
+func openCard(t testing.TB) driver.Driver {
+	d, err := Open(0)
+	if err != nil {
+		t.Skip(err)
+	}
+	t.Cleanup(func() { check(t, d.Close()) })
+	return d
+}
+
+func TestCard(t *testing.T) {
+	drivertest.Run(t, func(t *testing.T) driver.Driver { return openCard(t) })
+}
+
+func BenchmarkCard(b *testing.B) {
+	d := openCard(b)
+	host := bytes.Repeat([]byte{1}, 1<<30)
+	pointer, err := d.Alloc(len(host))
+	check(b, err)
+	b.Run("upload", func(b *testing.B) {
+		b.SetBytes(int64(len(host)))
+		for b.Loop() {
+			check(b, d.Upload(pointer, host), d.Sync())
+		}
+	})
+	b.Run("download", func(b *testing.B) {
+		b.SetBytes(int64(len(host)))
+		for b.Loop() {
+			check(b, d.Download(host, pointer), d.Sync())
+		}
+	})
+	b.Run("empty decode step", func(b *testing.B) {
+		step := decodeStep(b, d)
+		for b.Loop() {
+			step()
+		}
+	})
+}
