@@ -24,6 +24,8 @@ func (m *Model) Forward(ctx context.Context, rows []Row, hooks Hooks) ([]Capture
 		return nil, err
 	}
 	defer m.scratch.Trim()
+	asked := len(hooks.Hidden)
+	hooks.guardMaxima()
 	budget := m.newBudget()
 	nodeBytes := 4*int64(m.Config.Hidden) + m.scratch.SlotBytes()
 	capacity := budget.fit(3, nodeBytes, max(batchChunks*budget.chunk, 2*longest))
@@ -56,6 +58,9 @@ func (m *Model) Forward(ctx context.Context, rows []Row, hooks Hooks) ([]Capture
 			return nil, cmp.Or(m.backend.Sync(), err)
 		}
 		running = next
+	}
+	for i := range captures {
+		captures[i].Hidden = captures[i].Hidden[:asked]
 	}
 	return captures, nil
 }

@@ -124,10 +124,10 @@ func (h *Hooks) depth(config *Config) (finished, entered int) {
 			finished = max(finished, layer)
 		}
 	}
-	if len(h.Attention.Blocks) == 0 {
-		return finished, finished
+	for _, block := range h.Attention.Blocks {
+		finished, entered = max(finished, block), max(entered, block+1)
 	}
-	return finished, max(finished, slices.Max(h.Attention.Blocks)+1)
+	return finished, max(finished, entered)
 }
 
 // checkTokens rejects a text that the model cannot read, or cannot extend by more tokens.
@@ -146,6 +146,15 @@ func (c *Config) checkTokens(tokens []int32, more int) error {
 		}
 	}
 	return nil
+}
+
+// guardMaxima appends a mean for each maximum, which may pass over a NaN where a mean cannot.
+func (h *Hooks) guardMaxima() {
+	for _, hook := range h.Hidden {
+		if hook.Pool == Max && len(hook.Layers) > 0 {
+			h.Hidden = append(slices.Clip(h.Hidden), HiddenHook{[]int{slices.Max(hook.Layers)}, Mean})
+		}
+	}
 }
 
 // finite reports whether a capture is free of NaN and infinities. Blocks only add to the residual

@@ -1,0 +1,117 @@
+"""Writes what the Go tests of package transformer expect, as OUT/<name>.safetensors.
+
+model_expected.py OUT             the committed fixtures: OUT is transformer/testdata
+model_expected.py OUT FOLDER...   the same outputs for these checkpoints
+model_expected.py OUT --quantized also bitsandbytes checkpoints, which it leaves in OUT
+
+A file holds "none.*" from the checkpoint as it is and "nf4.*" from its weights rounded to NF4. Its
+metadata has the rows, greedy continuations of their prompts, and how far transformers' own bfloat16
+run of the NF4 weights is from "nf4.*".
+"""
+
+import argparse
+import json
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import checkpoint_small
+import model_oracle as oracle
+import torch
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
+from transformers import AutoModel
+from transformers.utils import logging
+
+PAIRS = [
+    ("Capital of Peru:", "Lima."),
+    ("Capital of Peru:", "Quito, I think."),
+    ("Capital of Mali:", "Bamako"),
+    ("2 + 2 =", "4"),
+]
+SENTENCES = ["A cat sat.", "", "The capital of Peru is Lima, on the coast.", "A cat sat down."]
+NEW_TOKENS = 24
+
+
+def describe(folder: Path) -> dict[str, Any]:
+    """Returns what the Go tests need to write a small checkpoint again."""
+    tensors = {}
+    for shard in sorted(folder.glob("*.safetensors")):
+        tensors |= {name: list(t.shape) for name, t in load_file(shard).items()}
+    return {"config": json.loads((folder / "config.json").read_text()), "shapes": tensors}
+
+
+def tokenizer_of(folder: Path) -> Tokenizer:
+    """Returns a checkpoint's tokenizer. Those that the Go tests write have none, and read bytes."""
+    path = folder / "tokenizer.json"
+    return Tokenizer.from_file(str(path)) if path.exists() else checkpoint_small.byte_tokenizer()
+
+
+def save(path: Path, tensors: oracle.Outputs, facts: dict[str, Any]) -> None:
+    """Writes one file, with the facts as JSON in its metadata."""
+    save_file(tensors, path, {"facts": json.dumps(facts, separators=(",", ":"))})
+
+
+def expect_decoder(folder: Path, path: Path, facts: dict[str, Any]) -> None:
+    """Runs a decoder in float32, then on NF4 weights, then on those in bfloat16."""
+    rows, model, tensors = oracle.encode(tokenizer_of(folder), PAIRS), oracle.load(folder), {}
+    facts["rows"] = [asdict(row) for row in rows]
+    if not oracle.is_quantized(folder):
+        tensors = {f"none.{name}": t for name, t in oracle.run(model, rows).items()}
+        facts["greedy"] = [oracle.greedy(model, r.tokens[: r.start], NEW_TOKENS) for r in rows[1:]]
+        oracle.round_to_nf4(model)
+    exact = oracle.run(model, rows)
+    tensors |= {f"nf4.{name}": exact[name] for name in ("hidden", "attention_entropy", "logits")}
+    oracle.round_to_bfloat16(model)
+    rough = oracle.run(model, rows)
+    facts["bfloat16"] = {name: oracle.error(name, rough[name], exact[name]) for name in exact}
+    save(path, tensors, facts)
+
+
+@torch.inference_mode()
+def expect_encoder(folder: Path, path: Path, facts: dict[str, Any]) -> None:
+    """Averages a BERT model's last states over each sentence, and scales them to length 1."""
+    model = AutoModel.from_pretrained(folder, dtype=torch.float32)
+    tokenizer = tokenizer_of(folder)
+    tokenizer.no_padding()
+    rows = [tokenizer.encode(sentence).ids for sentence in SENTENCES]
+    means = torch.cat([model(torch.tensor([row])).last_hidden_state.mean(1) for row in rows])
+    facts["rows"] = [{"tokens": row} for row in rows]
+    save(path, {"embeddings": torch.nn.functional.normalize(means)}, facts)
+
+
+def expect(folder: Path, out: Path, facts: dict[str, Any]) -> None:
+    """Writes the file for one checkpoint."""
+    encoder = json.loads((folder / "config.json").read_text())["model_type"] == "bert"
+    writer = expect_encoder if encoder else expect_decoder
+    writer(folder, out / f"{folder.name}.safetensors", facts)
+
+
+def main() -> None:
+    """Writes the files that the flags name."""
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("out", type=Path)
+    parser.add_argument("folders", type=Path, nargs="*")
+    parser.add_argument("--quantized", action="store_true")
+    flags = parser.parse_args()
+    logging.disable_progress_bar()
+    flags.out.mkdir(parents=True, exist_ok=True)
+    if flags.quantized:
+        checkpoint_small.write_all(flags.out, quantized=True)
+        flags.folders += [flags.out / name for name in checkpoint_small.QUANTIZED]
+    for folder in flags.folders:
+        expect(folder, flags.out, {})
+    if flags.folders:
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        encoder = Path(scratch, "bert")
+        checkpoint_small.write(encoder, checkpoint_small.ENCODER)
+        for folder in [encoder, *checkpoint_small.write_all(Path(scratch), quantized=False)]:
+            expect(folder, flags.out, describe(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+package transformer
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/transformer/internal/fixture"
+	"github.com/midlayer/midlayer/transformer/internal/scratch"
+)
+
+// hollow returns a model on a ledger, from which its weights in NF4 and its head are already taken.
+func hollow(t testing.TB, shape string, deviceBytes int64) (*Model, *ledger) {
+	config, err := randomConfig(shape)
+	fixture.Must(t, err)
+	backend := &ledger{free: deviceBytes - 2*2*int64(config.Vocabulary*config.Hidden)}
+	m := &Model{Config: config, backend: backend, scratch: scratch.New(backend, config.Heads), head: &entry{}}
+	for _, linear := range m.layout(true).Linears {
+		for _, part := range linear.Parts {
+			backend.free -= int64(float64(part.Rows*linear.Cols) * 4.127 / 8)
+		}
+	}
+	return m, backend
+}
+
+// studyRows returns distinct rows of half to one and a half times a length, with short answers.
+func studyRows(count, length int) (rows []Row, prompts [][]int32) {
+	random := rand.New(rand.NewPCG(1, 0))
+	for range count {
+		tokens := make([]int32, length/2+random.IntN(length))
+		for i := range tokens {
+			tokens[i] = random.Int32N(30000)
+		}
+		rows, prompts = append(rows, Row{tokens, len(tokens) - 8}), append(prompts, tokens)
+	}
+	return rows, prompts
+}
+
+func studyHooks(config *Config) Hooks {
+	return Hooks{
+		Hidden:    []HiddenHook{{upTo(config.Blocks + 1), Last}},
+		Attention: AttentionHook{Blocks: upTo(config.Blocks), Entropy: true},
+	}
+}
+
+func TestStudyFitsInSevenGibibytes(t *testing.T) {
+	for _, shape := range []string{"llama-8b", "mistral-7b", "qwen-7b"} {
+		m, backend := hollow(t, shape, 7<<30)
+		rows, prompts := studyRows(100, 110)
+		hooks := studyHooks(&m.Config)
+		hooks.LogProbs = true
+		forward(t, m, rows, hooks)
+
+		backend.tokens = nil
+		generate(t, m, prompts, Generation{MaxTokens: 64, Samples: 10, Hooks: Hooks{Hidden: []HiddenHook{{[]int{16, m.Config.Blocks}, Last}}}})
+		slices.Sort(backend.tokens)
+		median := backend.tokens[len(backend.tokens)/2]
+		if t.Logf("%s: %d steps, of %d tokens at the median", shape, len(backend.tokens), median); median < 100 {
+			t.Error("steps are too small to keep a card busy")
+		}
+
+		backend.cacheBytes = 0
+		forward(t, m, []Row{{Tokens: make([]int32, 32000)}}, studyHooks(&m.Config))
+		if want := 32000 * m.scratch.SlotBytes(); backend.cacheBytes != want {
+			t.Errorf("a long row took %d bytes of cache, want one block's %d", backend.cacheBytes, want)
+		}
+	}
+}
+
+func TestWorkThatCannotFitIsAnError(t *testing.T) {
+	m, backend := hollow(t, "llama-8b", 7<<30)
+	long := make([]int32, 100_000)
+	fixture.Must(t, m.reachPosition(m.Config.Positions))
+	before := backend.free
+	_, forwardErr := m.Forward(t.Context(), []Row{{Tokens: long}}, studyHooks(&m.Config))
+	_, generateErr := m.Generate(t.Context(), [][]int32{long}, Generation{MaxTokens: 1})
+	if !errors.Is(forwardErr, tensor.ErrOutOfMemory) || !errors.Is(generateErr, tensor.ErrOutOfMemory) || backend.free != before {
+		t.Errorf("the errors are %v and %v, and %d bytes are still held", forwardErr, generateErr, before-backend.free)
+	}
+	generate(t, m, [][]int32{long[:10]}, Generation{MaxTokens: 2})
+}
+
+func TestDecodingStepsCanBeReplayed(t *testing.T) {
+	m, backend := hollow(t, "llama-8b", 80<<30)
+	_, prompts := studyRows(2, 20)
+	settings := Generation{MaxTokens: 4, Samples: 3, Hooks: Hooks{Hidden: []HiddenHook{{[]int{16, 32}, Last}}}}
+	backend.tracing = true
+	generate(t, m, prompts, settings)
+	step, allocated := backend.steps[1], backend.allocated
+	var kinds []string
+	for _, call := range step {
+		kinds = append(kinds, strings.Fields(call)[0])
+	}
+	if kinds = slices.Compact(kinds); !slices.Equal(kinds, []string{"write", "compute", "read"}) {
+		t.Errorf("a step's calls are %v", kinds)
+	}
+	backend.steps = nil
+	generate(t, m, prompts, settings)
+	for i, later := range backend.steps[1:5] {
+		if !slices.Equal(later, step) {
+			t.Errorf("step %d of the second call differs from the first call's", i+1)
+		}
+	}
+	if backend.allocated != allocated {
+		t.Errorf("the second call made %d allocations", backend.allocated-allocated)
+	}
+}
+
+// The host's share of the work: what a device that took no time would reach.
+func BenchmarkHost(b *testing.B) {
+	m, _ := hollow(b, "llama-8b", 80<<30)
+	rows, prompts := studyRows(400, 110)
+	b.Run("forward", func(b *testing.B) {
+		tokens := len(slices.Concat(prompts...))
+		for b.Loop() {
+			forward(b, m, rows, studyHooks(&m.Config))
+		}
+		b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*tokens), "ns/token")
+	})
+	for name, streams := range map[string]int{"decode-1": 1, "decode-400": 400} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				generate(b, m, prompts[:streams], Generation{MaxTokens: 256})
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*256), "ns/step")
+		})
+	}
+}

@@ -1,0 +1,141 @@
+package transformer
+
+import (
+	"flag"
+	"maps"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/transformer/internal/fixture"
+)
+
+var realModel = flag.String("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "the real model, or the folder to time")
+
+var families = []string{
+	"llama2", "llama31", "llama32", "llama-odd", "mistral", "mistral-full", "qwen2", "qwen2-window", "qwen3", "qwen3-yarn",
+}
+
+// limits are the errors allowed to outputs, as model_oracle.py names and measures them.
+type limits map[string]float64
+
+var (
+	float32Limits = limits{
+		"hidden": 1e-4, "mean": 1e-4, "logits": 1e-4,
+		"attention_entropy": 1e-3, "mass": 1e-3, "log_probs": 1e-3, "token_entropy": 1e-3,
+	}
+	nf4Limits = limits{"hidden": 5e-3, "logits": 5e-3}
+)
+
+// cpuLimits holds NF4's attention entropy, which has no fixed limit, to the bfloat16 run's error.
+func cpuLimits(expected *fixture.Expected) limits {
+	own := maps.Clone(nf4Limits)
+	own["attention_entropy"] = expected.BFloat16["attention_entropy"]
+	return own
+}
+
+// checkParity compares a model with the expected outputs of a variant, "none" or "nf4".
+func checkParity(t *testing.T, m *Model, expected *fixture.Expected, variant string, allowed limits) {
+	t.Helper()
+	var rows []Row
+	for _, row := range expected.Rows {
+		rows = append(rows, Row(row))
+	}
+	layers := upTo(m.Config.Blocks + 1)
+	got := map[string][]float32{}
+	add := func(name string, values ...[]float32) { got[name] = append(got[name], slices.Concat(values...)...) }
+	_, logits := allowed["logits"]
+	_, logProbs := allowed["log_probs"]
+	for _, c := range forward(t, m, rows, Hooks{
+		Hidden:    []HiddenHook{{layers, Last}, {layers, Mean}},
+		Attention: AttentionHook{Blocks: upTo(m.Config.Blocks), Entropy: true, Mass: true},
+		LogProbs:  logProbs, Logits: logits,
+	}) {
+		add("hidden", c.Hidden[0]...)
+		add("mean", c.Hidden[1]...)
+		add("logits", c.Logits)
+		add("log_probs", c.LogProbs)
+		add("token_entropy", c.TokenEntropy)
+		for _, attention := range c.Attention {
+			add("attention_entropy", attention.Entropy)
+			add("mass", attention.Mass)
+		}
+	}
+	widths := map[string]int{"hidden": m.Config.Hidden, "mean": m.Config.Hidden, "logits": m.Config.Vocabulary}
+	for _, name := range slices.Sorted(maps.Keys(allowed)) {
+		want := expected.Outputs[variant+"."+name]
+		distance := fixture.Absolute(got[name], want)
+		if width, relative := widths[name]; relative {
+			distance = fixture.Relative(got[name], want, width)
+		}
+		t.Logf("%s %s: error %.1e, limit %.1e", variant, name, distance, allowed[name])
+		if !(distance <= allowed[name]) {
+			t.Errorf("%s %s is too far off", variant, name)
+		}
+	}
+}
+
+func checkGreedy(t *testing.T, m *Model, expected *fixture.Expected) {
+	t.Helper()
+	var prompts [][]int32
+	for _, row := range expected.Rows[1:] {
+		prompts = append(prompts, row.Tokens[:row.Start])
+	}
+	for i, samples := range generate(t, m, prompts, Generation{MaxTokens: 24}) {
+		t.Logf("greedy: %d tokens", len(samples[0].Tokens))
+		if !slices.Equal(samples[0].Tokens, expected.Greedy[i]) {
+			t.Errorf("prompt %d: greedy tokens are %v, want %v", i, samples[0].Tokens, expected.Greedy[i])
+		}
+	}
+}
+
+func checkCPU(t *testing.T, backend tensor.Backend, folder string, expected *fixture.Expected) {
+	t.Helper()
+	m := load(t, backend, folder, false)
+	checkParity(t, m, expected, "none", float32Limits)
+	checkGreedy(t, m, expected)
+	checkParity(t, load(t, backend, folder, true), expected, "nf4", cpuLimits(expected))
+}
+
+func TestFamiliesMatchTransformers(t *testing.T) {
+	for _, name := range families {
+		t.Run(name, func(t *testing.T) {
+			expected := fixture.Small(t, name)
+			checkCPU(t, newDevice(t, 1, 16), expected.Folder(t, expected.Tensors()), expected)
+		})
+	}
+}
+
+// One run of the oracle serves all of these, because it takes long to start.
+func TestAgainstPython(t *testing.T) {
+	fixture.Need(t, "MIDLAYER_PYTHON")
+	small, written := fixture.Small(t, "qwen2"), filepath.Join(t.TempDir(), "written")
+	fixture.Must(t, Quantize(t.Context(), small.Folder(t, small.Tensors()), written, nil))
+	out := fixture.Oracle(t, written, "--quantized")
+	for _, folder := range []string{written, out + "/bnb-nested", out + "/bnb-plain", out + "/bnb-mixed"} {
+		t.Run(filepath.Base(folder), func(t *testing.T) {
+			expected := fixture.Read(t, out, folder)
+			checkParity(t, load(t, newDevice(t, 1, 64), folder, true), expected, "nf4", cpuLimits(expected))
+		})
+	}
+	for _, name := range families {
+		t.Run("saved by transformers/"+name, func(t *testing.T) {
+			checkParity(t, load(t, newDevice(t, 1, 64), filepath.Join(out, name), false), fixture.Small(t, name), "none", float32Limits)
+		})
+	}
+}
+
+func TestRealModel(t *testing.T) {
+	fixture.Need(t, "MIDLAYER_PYTHON")
+	folder, written := fixture.Download(t, *realModel), filepath.Join(t.TempDir(), "written")
+	fixture.Must(t, Quantize(t.Context(), folder, written, nil))
+	out := fixture.Oracle(t, folder, written)
+	t.Run("cpu", func(t *testing.T) {
+		checkCPU(t, newDevice(t, 0, 256), folder, fixture.Read(t, out, folder))
+	})
+	t.Run("written by Quantize", func(t *testing.T) {
+		expected := fixture.Read(t, out, written)
+		checkParity(t, load(t, newDevice(t, 0, 256), written, false), expected, "nf4", cpuLimits(expected))
+	})
+}
