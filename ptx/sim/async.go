@@ -56,7 +56,7 @@ func startCopy(d *decoder) {
 			}
 			var data [16]byte
 			if n > 0 {
-				copy(data[:], w.global(lane, src, n, reading))
+				copy(data[:], w.readGlobal(lane, src, n, coherent))
 			}
 			stamp := w.stamp(lane, asyncStore)
 			stamp.time = pending
@@ -109,7 +109,7 @@ func copyBulk(d *decoder) {
 			n, m := w.bulkSize(lane, from, size), w.mbarrier(lane, signal)
 			w.checkAligned(lane, to.of(w, lane), 16)
 			stamp := write{m.phase + 1, int32(w.current.line), uint16(m.actor), bulkStore}
-			w.writeShared(lane, to.of(w, lane), w.global(lane, from.of(w, lane), n, readingConstant), stamp)
+			w.writeShared(lane, to.of(w, lane), w.readGlobal(lane, from.of(w, lane), n, constant), stamp)
 			m.lastCopy = bulkCopy{w, w.current, lane, stamp.time}
 			m.update(w, lane, 0, -n)
 		}

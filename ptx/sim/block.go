@@ -16,6 +16,7 @@ type block struct {
 	barriers  [16]barrier
 	mbarriers []*mbarrier
 	steps     int
+	handOver
 }
 
 func resize[T any](s []T, n int) []T { return slices.Grow(s[:0], n)[:n] }
@@ -36,7 +37,8 @@ func (b *block) prepare(k *Kernel, l Launch) {
 	}
 }
 
-func (b *block) reset(index [3]uint32) {
+func (b *block) reset(index [3]uint32, serial uint32) {
+	b.handOver = handOver{serial: serial, unpublished: b.unpublished[:0]}
 	b.index, b.steps, b.barriers, b.mbarriers = index, 0, [16]barrier{}, nil
 	b.shared.reset()
 	for i := range b.warps {
@@ -63,7 +65,7 @@ func (b *block) reset(index [3]uint32) {
 
 // run gives each warp its turn until it must wait. Races are found from the order that barriers
 // impose, not from the order in which the warps happened to run.
-func (b *block) run(index [3]uint32) (fault *Fault) {
+func (b *block) run(index [3]uint32, serial uint32) (fault *Fault) {
 	defer func() {
 		if r := recover(); r != nil {
 			var ok bool
@@ -72,7 +74,7 @@ func (b *block) run(index [3]uint32) (fault *Fault) {
 			}
 		}
 	}()
-	b.reset(index)
+	b.reset(index, serial)
 	for before := -1; before != b.steps; {
 		before = b.steps
 		for i := range b.warps {

@@ -30,6 +30,8 @@ type Device struct {
 	allocations []*allocation // by the high bits of an address; nil once freed
 	atomics     sync.Mutex
 	workers     []*block
+	// Of the blocks of earlier launches, the first finishedBlocks cannot overlap the next launch.
+	earlierBlocks, finishedBlocks uint32
 }
 
 // NewDevice returns a card with 8 GiB of memory and the given compute capability: 75, 80, 86,
@@ -61,6 +63,7 @@ const (
 type allocation struct {
 	data    []byte
 	written []atomic.Uint32 // a bit for each byte
+	sectors []atomic.Uint64
 }
 
 // Alloc returns the address of unwritten memory, aligned to 256 bytes.
@@ -72,12 +75,18 @@ func (d *Device) Alloc(bytes int) (uint64, error) {
 		return 0, fmt.Errorf("sim: %d bytes asked for, %d free: %w", bytes, free, ErrOutOfMemory)
 	}
 	d.used += int64(bytes)
-	d.allocations = append(d.allocations, &allocation{data: make([]byte, bytes), written: make([]atomic.Uint32, (bytes+31)/32)})
+	sectors := (bytes + 31) / 32
+	d.allocations = append(d.allocations, &allocation{make([]byte, bytes), make([]atomic.Uint32, sectors), make([]atomic.Uint64, sectors)})
 	return uint64(len(d.allocations)-1)<<spanBits + spanStart, nil
 }
 
+// Sync says that the host has waited for all launches so far, so that none overlaps the next.
+// Free, Write, Zero and Read imply it.
+func (d *Device) Sync() { d.finishedBlocks = d.earlierBlocks }
+
 // Free releases an address that Alloc returned.
 func (d *Device) Free(address uint64) error {
+	d.Sync()
 	a, offset, err := d.locate(address, 0)
 	if err != nil || offset != 0 {
 		return fmt.Errorf("sim: free of %#x, which is not the start of a live allocation", address)
@@ -89,6 +98,7 @@ func (d *Device) Free(address uint64) error {
 
 // Write copies src to the device.
 func (d *Device) Write(address uint64, src []byte) error {
+	d.Sync()
 	a, offset, err := d.locate(address, len(src))
 	if err != nil {
 		return fmt.Errorf("sim: write: %w", err)
@@ -100,6 +110,7 @@ func (d *Device) Write(address uint64, src []byte) error {
 
 // Zero clears device memory.
 func (d *Device) Zero(address uint64, bytes int) error {
+	d.Sync()
 	a, offset, err := d.locate(address, bytes)
 	if err != nil {
 		return fmt.Errorf("sim: zero: %w", err)
@@ -111,9 +122,10 @@ func (d *Device) Zero(address uint64, bytes int) error {
 
 // Read fills dst from the device. Every byte must have been written.
 func (d *Device) Read(dst []byte, address uint64) error {
+	d.Sync()
 	a, offset, err := d.locate(address, len(dst))
-	if err == nil {
-		err = a.checkWritten(offset, len(dst))
+	for i, end := offset, offset+len(dst); err == nil && i < end; i = i | 31 + 1 {
+		err = a.unwritten(i, wordBits(i, end))
 	}
 	if err != nil {
 		return fmt.Errorf("sim: read: %w", err)
@@ -148,11 +160,10 @@ func (a *allocation) markWritten(offset, size int) {
 	}
 }
 
-func (a *allocation) checkWritten(offset, size int) error {
-	for end := offset + size; offset < end; offset = offset | 31 + 1 {
-		if missing := wordBits(offset, end) &^ a.written[offset>>5].Load(); missing != 0 {
-			return fmt.Errorf("unwritten global memory at offset %d of an allocation of %d", offset&^31+first(missing), len(a.data))
-		}
+// unwritten names the first of some bytes in offset's word of the bitmap that was never written.
+func (a *allocation) unwritten(offset int, bytes uint32) error {
+	if missing := bytes &^ a.written[offset>>5].Load(); missing != 0 {
+		return fmt.Errorf("unwritten global memory at offset %d of an allocation of %d", offset&^31+first(missing), len(a.data))
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ type Launch struct {
 	SharedBytes uint32 // dynamic shared memory
 	// Overlap says that the kernel may start before the one ahead of it has ended. Until
 	// griddepcontrol.wait a thread may then not write global memory, and may read it only by
-	// .nc loads and bulk copies.
+	// .nc loads and bulk copies, and only where no kernel that may still be running has written.
 	Overlap bool
 	// Args holds a parameter in the low bytes of each element. Surplus elements are ignored.
 	Args []uint64
@@ -67,6 +67,12 @@ func (k *Kernel) Launch(l Launch) error {
 	d := k.device
 	width, height := int64(l.Grid[0]), int64(l.Grid[1])
 	blocks := width * height * int64(l.Grid[2])
+	if blocks > math.MaxInt32-int64(d.earlierBlocks) {
+		return fmt.Errorf("sim: launch of %s: a device simulates at most %d blocks in its life", k.Name, math.MaxInt32)
+	}
+	if !l.Overlap {
+		d.Sync()
+	}
 	workers := int(min(int64(runtime.GOMAXPROCS(0)), blocks))
 	for len(d.workers) < workers {
 		d.workers = append(d.workers, new(block))
@@ -82,7 +88,8 @@ func (k *Kernel) Launch(l Launch) error {
 		group.Go(func() {
 			b.prepare(k, l)
 			for i := next.Add(1) - 1; i < blocks; i = next.Add(1) - 1 {
-				if f := b.run([3]uint32{uint32(i % width), uint32(i / width % height), uint32(i / width / height)}); f != nil {
+				index := [3]uint32{uint32(i % width), uint32(i / width % height), uint32(i / width / height)}
+				if f := b.run(index, d.earlierBlocks+1+uint32(i)); f != nil {
 					next.Store(blocks)
 					mutex.Lock()
 					if i < lowest {
@@ -94,5 +101,6 @@ func (k *Kernel) Launch(l Launch) error {
 		})
 	}
 	group.Wait()
+	d.earlierBlocks += uint32(blocks)
 	return fault
 }

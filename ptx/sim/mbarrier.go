@@ -124,7 +124,8 @@ func arriveAtMemoryBarrier(d *decoder) {
 	}
 }
 
-// awaitMemoryBarrier fails once, as a card may, so that the retry loop runs; then it blocks.
+// awaitMemoryBarrier fails once, as on a card where the phase ends late, so that the retry loop
+// runs; the next try blocks.
 func awaitMemoryBarrier(d *decoder) {
 	d.since(90, 78)
 	d.need("parity")
@@ -132,6 +133,9 @@ func awaitMemoryBarrier(d *decoder) {
 		d.need("cta")
 	}
 	dst, where, parity := d.destination(pred), d.address(b32), d.source(b32)
+	if len(d.operands) > 0 {
+		d.source(b32) // a hint of how long to wait
+	}
 	// each calls f with the lanes that wait for the same phase of the same object.
 	each := func(w *warp, active uint32, f func(m *mbarrier, lanes uint32, complete bool)) {
 		for active != 0 {
@@ -158,6 +162,8 @@ func awaitMemoryBarrier(d *decoder) {
 	}
 	d.in.run = func(w *warp, active uint32) {
 		each(w, active, func(m *mbarrier, lanes uint32, complete bool) {
+			known := m.phase == 0 || w.views[first(lanes)].covers(m.actor, m.phase)
+			complete = complete && (known || lanes&^w.polled == 0)
 			if w.polled |= lanes; complete {
 				w.polled &^= lanes
 				w.acquire(lanes, m.released)

@@ -5,37 +5,10 @@ import (
 	"slices"
 )
 
-// use is the way in which an instruction touches global memory.
-type use int
-
-const (
-	reading         use = iota
-	readingConstant     // .nc loads and bulk copies
-	writing
-)
-
 func (w *warp) checkAligned(lane int, at uint64, align int) {
 	if at&uint64(align-1) != 0 {
 		w.fault(lane, "address %#x is misaligned: it must be a multiple of %d", at, align)
 	}
-}
-
-// global checks an access and returns its bytes.
-func (w *warp) global(lane int, at uint64, size int, how use) []byte {
-	if w.early>>lane&1 != 0 && how != readingConstant {
-		w.fault(lane, "an overlapping kernel touches global memory before griddepcontrol.wait")
-	}
-	a, offset, err := w.kernel.device.locate(at, size)
-	if err == nil && how != writing {
-		err = a.checkWritten(offset, size)
-	}
-	if err != nil {
-		w.fault(lane, "%v", err)
-	}
-	if how == writing {
-		a.markWritten(offset, size)
-	}
-	return a.data[offset : offset+size]
 }
 
 func getBytes(data []byte, size int) uint64 {
@@ -79,9 +52,9 @@ func load(d *decoder) {
 		loadParam(d)
 		return
 	}
-	t, how := d.transfer(), reading
+	t, how := d.transfer(), coherent
 	if !t.shared && d.has("nc") {
-		how = readingConstant
+		how = constant
 	}
 	if !t.shared && d.has("L1::no_allocate") {
 		d.since(70, 74)
@@ -98,7 +71,7 @@ func load(d *decoder) {
 			if t.shared {
 				data = w.readShared(lane, at, size, 1<<lane)
 			} else {
-				data = w.global(lane, at, size, how)
+				data = w.readGlobal(lane, at, size, how)
 			}
 			for i, r := range dst {
 				w.registers[r].lanes[lane] = t.element.extend(getBytes(data[i*width:], width)) & mask
@@ -148,7 +121,7 @@ func store(d *decoder) {
 			if t.shared {
 				w.writeShared(lane, at, data[:size], w.stamp(lane, plainStore))
 			} else {
-				copy(w.global(lane, at, size, writing), data[:size])
+				w.writeGlobal(lane, at, data[:size], coherent)
 			}
 		}
 	}
@@ -164,27 +137,29 @@ var atomicOperations = map[string]operation{
 
 func atomically(d *decoder) {
 	d.need("global")
-	d.take("relaxed", "acq_rel")
-	d.take("gpu")
 	name, kindName := d.oneOf("add", "inc"), d.oneOf("u32", "f32")
 	f, k := atomicOperations[name+"."+kindName], kinds[kindName]
 	if f == nil {
 		d.unknown()
 	}
 	dst := d.register("_", 32, 32)
-	if d.name == "atom" {
+	returns := d.name == "atom"
+	if returns {
 		dst = d.destination(k)
 	}
 	target, src := d.address(b64), d.source(k)
 	d.in.run = func(w *warp, active uint32) {
 		w.kernel.device.atomics.Lock()
 		defer w.kernel.device.atomics.Unlock()
+		w.signalled = w.signalled || returns
 		for ; active != 0; active &= active - 1 {
 			lane := first(active)
 			at := target.of(w, lane)
 			w.checkAligned(lane, at, 4)
-			old := getBytes(w.global(lane, at, 4, reading), 4)
-			binary.LittleEndian.PutUint32(w.global(lane, at, 4, writing), uint32(f(old, w.registers[src].lanes[lane], 0)))
+			old := getBytes(w.readGlobal(lane, at, 4, atomicUse), 4)
+			var data [4]byte
+			binary.LittleEndian.PutUint32(data[:], uint32(f(old, w.registers[src].lanes[lane], 0)))
+			w.writeGlobal(lane, at, data[:], atomicUse)
 			w.registers[dst].lanes[lane] = old
 		}
 	}
@@ -197,22 +172,20 @@ func prefetch(d *decoder) {
 }
 
 func fence(d *decoder) {
-	d.in.run = nothing
-	switch {
-	case d.name == "membar":
-		d.need("gl")
-	case d.has("mbarrier_init"):
-		d.need("release", "cluster")
-		d.since(90, 80)
-	case d.has("proxy"):
+	if d.name == "fence" && d.has("proxy") {
 		d.need("async")
 		d.take("shared::cta")
 		d.since(90, 80)
 		d.in.run = func(w *warp, active uint32) { w.release(active, &w.shared.fenced) }
-	default:
-		d.oneOf("acq_rel", "sc")
-		d.need("gpu")
+		return
 	}
+	if d.name == "membar" {
+		d.need("gl")
+	} else {
+		d.need("acq_rel", "gpu")
+	}
+	d.kernel.fences = true
+	d.in.run = func(w *warp, _ uint32) { w.handOver.fence() }
 }
 
 func gridDependency(d *decoder) {

@@ -35,8 +35,9 @@ type Kernel struct {
 	slots           []slot
 	requiredThreads int
 	maxThreads      int
-	dynamicStart    int // of the .extern .shared array, from the start of shared memory
-	narrowestStore  int // to shared memory, in bytes
+	dynamicStart    int  // of the .extern .shared array, from the start of shared memory
+	narrowestStore  int  // to shared memory, in bytes
+	fences          bool // whether it has a fence on global memory
 }
 
 // slot describes one register of a kernel.

@@ -190,6 +190,7 @@ func (c *card) Time(func() error) (time.Duration, error) {
 
 func (c *card) Sync() error {
 	if c.broken == nil {
+		c.sim.Sync()
 		for _, d := range c.downloads {
 			copy(d.dst, d.data)
 		}
