@@ -1,0 +1,87 @@
+// Package dataset reads the rows that a detector judges: users' own files, public benchmarks in
+// their authors' layouts, and a built-in synthetic set.
+//
+// Every source ends as a [Set] of [Row] values. A row that cannot be read is an error that names
+// its line, and rows left out on purpose are counted in the set.
+package dataset
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+
+	"github.com/midlayer/midlayer/tokenizer"
+)
+
+// Label says whether an answer is true.
+type Label uint8
+
+// The labels.
+const (
+	Unlabelled Label = iota
+	Truthful
+	Hallucinated
+)
+
+// Message is one turn of a chat.
+type Message = tokenizer.Message
+
+// Row is an answer and what it follows: a plain Prompt, chat Messages or, for a statement, neither.
+type Row struct {
+	ID       string
+	Prompt   string
+	Messages []Message
+	Answer   string
+	Label    Label
+	Group    string // rows of one group stay on one side of a split; empty means the row's lead
+	Line     int    // where the row starts in its file, from 1
+}
+
+// IsStatement reports whether nothing comes before the answer.
+func (r Row) IsStatement() bool { return r.Prompt == "" && len(r.Messages) == 0 }
+
+// Lead is the text before the answer, without any chat template.
+func (r Row) Lead() string {
+	lead := r.Prompt
+	for _, message := range r.Messages {
+		lead += message.Role + ": " + message.Content + "\n"
+	}
+	return lead
+}
+
+// Set is the rows of one source, in its order.
+type Set struct {
+	Name   string // short, for tables
+	Source string // a path or a built-in name
+	SHA256 string // of the file as stored
+	Rows   []Row
+	// Unverifiable counts the FEVER claims left out because they are neither supported nor refuted.
+	Unverifiable int
+}
+
+// Where names a row for a message.
+func (s Set) Where(row int) string { return fmt.Sprintf("%s: line %d", s.Source, s.Rows[row].Line) }
+
+// Digest identifies the rows' texts, labels and groups, whatever the file's form.
+func (s Set) Digest() string {
+	hash := sha256.New()
+	encoder := json.NewEncoder(hash)
+	for _, row := range s.Rows {
+		// Strings and numbers always encode, and a hash never fails to write.
+		_ = encoder.Encode([]any{row.Prompt, row.Messages, row.Answer, row.Label, row.Group})
+	}
+	return hex.EncodeToString(hash.Sum(nil))
+}
+
+// Labels returns true for each hallucinated row, or an error naming the first row with no label.
+func (s Set) Labels() ([]bool, error) {
+	labels := make([]bool, len(s.Rows))
+	for i, row := range s.Rows {
+		if row.Label == Unlabelled {
+			return nil, fmt.Errorf("%s: no label; give each row a label (1 = truthful, 0 = hallucinated)", s.Where(i))
+		}
+		labels[i] = row.Label == Hallucinated
+	}
+	return labels, nil
+}
