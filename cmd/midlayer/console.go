@@ -1,0 +1,87 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+)
+
+// console keeps results on stdout apart from notes and progress on stderr.
+type console struct {
+	in  io.Reader
+	out io.Writer
+
+	mutex    sync.Mutex
+	log      io.Writer
+	terminal bool
+	drawn    bool // the terminal's last line is progress, to be overwritten
+	meter    meter
+}
+
+// meter times the task in progress.
+type meter struct {
+	task             string
+	first            int64 // done when timing began, so that resumed work does not count as speed
+	started, printed time.Time
+}
+
+func newConsole() *console {
+	info, err := os.Stderr.Stat()
+	terminal := err == nil && info.Mode()&os.ModeCharDevice != 0 && os.Getenv("TERM") != "dumb"
+	return &console{in: os.Stdin, out: os.Stdout, log: os.Stderr, terminal: terminal}
+}
+
+// notef writes one line to stderr.
+func (c *console) notef(format string, args ...any) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	c.line(fmt.Sprintf(format, args...), "\n")
+}
+
+func (c *console) line(text, end string) {
+	if c.drawn {
+		fmt.Fprint(c.log, "\r\x1b[K")
+	}
+	c.drawn = end == ""
+	fmt.Fprint(c.log, printable(text), end)
+}
+
+// printable keeps text from users' files on one line, and from steering the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+// progress shows a task's rate and time left: in place on a terminal, else a line every ten seconds.
+func (c *console) progress(task string, done, total int64, unit string) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	now, m := time.Now(), &c.meter
+	if task != m.task {
+		*m = meter{task: task, first: done, started: now, printed: now}
+	}
+	pause, end := 10*time.Second, "\n"
+	if c.terminal {
+		pause, end = 200*time.Millisecond, ""
+	}
+	elapsed := now.Sub(m.started)
+	rate := float64(done-m.first) / elapsed.Seconds()
+	switch {
+	case done <= m.first:
+	case done == total:
+		c.line(fmt.Sprintf("%s: %d %s in %.1f s", task, done-m.first, unit, elapsed.Seconds()), "\n")
+		m.first = done
+	case done < total && now.Sub(m.printed) >= pause:
+		left := time.Duration(float64(total-done) / rate * float64(time.Second)).Round(time.Second)
+		c.line(fmt.Sprintf("%s: %d of %d %s, %.1f/s, %s left", task, done, total, unit, rate, left), end)
+		m.printed = now
+	}
+}

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// choice declares a flag that takes one of a few words. The first is the default.
+func choice(flags *flag.FlagSet, name, usage string, words ...string) *string {
+	value := words[0]
+	flags.Func(name, fmt.Sprintf("%s: `%s` (default %s)", usage, strings.Join(words, "|"), value), func(word string) error {
+		if !slices.Contains(words, word) {
+			return fmt.Errorf("use %s", strings.Join(words, " or "))
+		}
+		value = word
+		return nil
+	})
+	return &value
+}
+
+// count declares a flag that takes a positive number, and is 0 unless given.
+func count(flags *flag.FlagSet, name, usage string) *int {
+	value := new(int)
+	flags.Func(name, usage, func(text string) (err error) {
+		if *value, err = strconv.Atoi(text); err != nil || *value < 1 {
+			return errors.New("use a whole number from 1")
+		}
+		return nil
+	})
+	return value
+}
+
+// parseSize reads a number of bytes such as 7GiB, 7.5GB or 512MiB.
+func parseSize(text string) (int64, error) {
+	units := map[string]float64{"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
+	text = strings.ToLower(text)
+	digits := strings.TrimRight(text, "bikmg")
+	number, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
+	size := number * units[text[len(digits):]]
+	if err != nil || !(size >= 1 && size < math.MaxInt64) {
+		return 0, errors.New("use a size with its unit, such as 7GiB or 512MiB")
+	}
+	return int64(size), nil
+}

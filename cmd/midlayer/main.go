@@ -1,0 +1,97 @@
+// Command midlayer finds hallucinations in a language model's hidden states.
+//
+// Run it without arguments for the list of commands. docs/cli.md describes them.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// commands lists what midlayer does, in the order of its help. Each has a file of its own.
+var commands = []command{
+	tokenizeCommand,
+}
+
+type command struct {
+	name, summary string
+	example       string // the arguments of a typical call
+	// define declares the flags and returns the work to do once they are parsed.
+	define func(flags *flag.FlagSet) action
+}
+
+// action writes results to the console's out, and everything else through its notes and progress.
+type action func(ctx context.Context, console *console) error
+
+// usageError is a mistake in the arguments, which exits with 2.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	console := newConsole()
+	err := dispatch(ctx, console, os.Args[1:])
+	if err == nil {
+		return
+	}
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted")
+	}
+	console.notef("midlayer: %v", err)
+	if errors.As(err, new(usageError)) {
+		os.Exit(2)
+	}
+	os.Exit(1)
+}
+
+func dispatch(ctx context.Context, console *console, args []string) error {
+	if len(args) == 0 {
+		printCommands(os.Stderr)
+		return usagef("no command given")
+	}
+	if slices.Contains([]string{"help", "-h", "-help", "--help"}, args[0]) {
+		if len(args) == 1 {
+			printCommands(console.out)
+			return nil
+		}
+		args = []string{args[1], "-h"}
+	}
+	index := slices.IndexFunc(commands, func(c command) bool { return c.name == args[0] })
+	if index < 0 {
+		return usagef("unknown command %q; `midlayer help` lists them", args[0])
+	}
+	c := commands[index]
+	flags := flag.NewFlagSet(c.name, flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	work := c.define(flags)
+	switch err := flags.Parse(args[1:]); {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Fprintf(console.out, "midlayer %s: %s\n\nExample:\n  %s\n\nFlags:\n", c.name, c.summary, strings.TrimSpace("midlayer "+c.name+" "+c.example))
+		flags.SetOutput(console.out)
+		flags.PrintDefaults()
+		return nil
+	case err != nil:
+		return usagef("%v; see `midlayer %s -h`", err, c.name)
+	case flags.NArg() > 0:
+		return usagef("unexpected argument %q; see `midlayer %s -h`", flags.Arg(0), c.name)
+	}
+	return work(ctx, console)
+}
+
+func printCommands(w io.Writer) {
+	fmt.Fprint(w, "midlayer finds hallucinations in a language model's hidden states.\n\nCommands:\n")
+	for _, c := range commands {
+		fmt.Fprintf(w, "  %-9s %s\n", c.name, c.summary)
+	}
+	fmt.Fprint(w, "\n`midlayer COMMAND -h` shows a command's flags and an example.\n")
+}
