@@ -15,8 +15,8 @@ type addedToken struct {
 	Rstrip     bool
 	SingleWord bool `json:"single_word"`
 
-	id      int32
-	pattern string // Content, normalized if the token is
+	id   int32
+	text string // what it decodes to
 }
 
 type addedTokens struct {
@@ -24,34 +24,35 @@ type addedTokens struct {
 	specials        trie // as users would type them, normalized or not
 	ids             map[string]int32
 	byID            map[int32]*addedToken
+	size            int // of the vocabulary with them
 }
 
-// newAddedTokens extends v with the tokens that it lacks. As in tokenizers,
-// they take the next free ids in order, whatever ids the file gives them.
+// newAddedTokens numbers the tokens that v lacks as tokenizers does: they take
+// the next free ids in order, whatever ids the file gives them.
 func newAddedTokens(tokens []addedToken, v *vocabulary, n normalizer) addedTokens {
-	a := addedTokens{ids: map[string]int32{}, byID: map[int32]*addedToken{}}
+	a := addedTokens{ids: map[string]int32{}, byID: map[int32]*addedToken{}, size: len(v.tokens)}
 	for i := range tokens {
 		token := &tokens[i]
 		if _, seen := a.ids[token.Content]; seen || token.Content == "" {
 			continue
 		}
-		var known bool
-		if token.id, known = v.find(token.Content); !known {
-			token.id = int32(len(v.tokens))
-			v.tokens = append(v.tokens, "")
+		if token.id = v.find(token.Content); token.id == noToken {
+			token.id = int32(a.size)
+			a.size++
 		}
 		a.ids[token.Content], a.byID[token.id] = token.id, token
-		token.pattern = token.Content
+		pattern := token.Content
 		if token.Normalized {
-			token.pattern = n.apply(piece{text: token.Content}).text
-			a.normalized.insert(token.pattern, token)
+			pattern = n.apply(new(rewriter), piece{text: token.Content}).text
+			a.normalized.insert(pattern, token)
 		} else {
-			a.raw.insert(token.pattern, token)
+			a.raw.insert(pattern, token)
 		}
 		if token.Special {
 			a.specials.insert(token.Content, token)
 		}
-		v.tokens[token.id], _ = v.text(token.pattern)
+		text, _ := v.appendText(nil, pattern)
+		token.text = string(text)
 	}
 	return a
 }
@@ -99,7 +100,7 @@ func touchesWord(text string, match Span) bool {
 // A trie finds added tokens, leftmost and then longest.
 type trie struct {
 	roots  [256]*trieNode
-	filled bool
+	finals []byte // each byte that ends a token
 }
 
 type trieNode struct {
@@ -113,7 +114,7 @@ func (t *trie) insert(pattern string, token *addedToken) {
 		return
 	}
 	if t.roots[pattern[0]] == nil {
-		t.roots[pattern[0]], t.filled = new(trieNode), true
+		t.roots[pattern[0]] = new(trieNode)
 	}
 	node := t.roots[pattern[0]]
 	for i := 1; i < len(pattern); i++ {
@@ -124,6 +125,9 @@ func (t *trie) insert(pattern string, token *addedToken) {
 		node = node.child(pattern[i])
 	}
 	node.token = token
+	if final := pattern[len(pattern)-1]; !slices.Contains(t.finals, final) {
+		t.finals = append(t.finals, final)
+	}
 }
 
 func (n *trieNode) child(label byte) *trieNode {
@@ -137,7 +141,8 @@ func (n *trieNode) child(label byte) *trieNode {
 
 // next returns the first token in text[from:], or nil.
 func (t *trie) next(text string, from int) (token *addedToken, match Span) {
-	if !t.filled {
+	// Most texts hold no token, and a vector search for their last bytes soon shows it.
+	if from == 0 && !slices.ContainsFunc(t.finals, func(final byte) bool { return strings.IndexByte(text, final) >= 0 }) {
 		return nil, match
 	}
 	for start := from; start < len(text) && token == nil; start++ {

@@ -11,23 +11,25 @@ import (
 
 // BenchmarkEncode loads each shared tokenizer anew and then encodes every data
 // set text once, so that nothing is warm. With an oracle it times tokenizers too.
+// Each side reports its best pass.
 func BenchmarkEncode(b *testing.B) {
 	texts := datasetTexts(b)
 	megabytes := float64(len(strings.Join(texts, ""))) / 1e6
 	for _, model := range sharedModels {
 		b.Run(model, func(b *testing.B) {
 			dir := sharedFolder(b, model)
-			var loading time.Duration
+			loading, encoding := time.Hour, time.Hour
 			for b.Loop() {
 				start := time.Now()
 				k := must(Load(dir))
-				loading += time.Since(start)
+				loaded := time.Now()
 				for _, text := range texts {
 					k.Encode(text)
 				}
+				loading, encoding = min(loading, loaded.Sub(start)), min(encoding, time.Since(loaded))
 			}
-			b.ReportMetric(1e3*loading.Seconds()/float64(b.N), "load-ms")
-			b.ReportMetric(megabytes*float64(b.N)/(b.Elapsed()-loading).Seconds(), "MB/s")
+			b.ReportMetric(1e3*loading.Seconds(), "load-ms")
+			b.ReportMetric(megabytes/encoding.Seconds(), "MB/s")
 			if os.Getenv("MIDLAYER_PYTHON") != "" {
 				peer := oracle(b, job{Folder: dir, Timed: texts})[0]
 				b.ReportMetric(1e3*peer[0].Seconds, "peer-load-ms")

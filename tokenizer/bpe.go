@@ -10,8 +10,6 @@ import (
 // metaspace is SentencePiece's stand-in for a space.
 const metaspace = "▁"
 
-const noToken = -1
-
 // bpe is byte-pair encoding, over bytes or over characters.
 type bpe struct {
 	*vocabulary
@@ -29,6 +27,8 @@ type bpe struct {
 
 func newBPE(file *modelFile, v *vocabulary) (*bpe, error) {
 	switch {
+	case len(v.tokens) > 1<<idBits || len(file.merges) >= 1<<rankBits:
+		return nil, fmt.Errorf("the model has more than %d tokens or %d merges", 1<<idBits, 1<<rankBits-1)
 	case file.Dropout != 0:
 		return nil, unsupported("BPE option", "dropout")
 	case file.ContinuingSubwordPrefix != "":
@@ -37,34 +37,28 @@ func newBPE(file *modelFile, v *vocabulary) (*bpe, error) {
 		return nil, unsupported("BPE option", "end_of_word_suffix")
 	}
 	m := &bpe{
-		vocabulary: v, unknown: noToken, fuseUnknown: file.FuseUnk, ignoreMerges: file.IgnoreMerges,
+		vocabulary: v, unknown: v.find(file.UnkToken), fuseUnknown: file.FuseUnk, ignoreMerges: file.IgnoreMerges,
 		merges: newMergeTable(len(file.merges)), intact: make([]atomic.Bool, len(v.tokens)),
 	}
 	for b := range 256 {
 		m.single[b], m.fallback[b] = m.lookup(string([]byte{byte(b)})), noToken
-		if id, ok := v.find(fmt.Sprintf("<0x%02X>", b)); ok && file.ByteFallback {
-			if v.byteLevel && m.single[b] == noToken {
+		if file.ByteFallback {
+			if m.fallback[b] = v.find(fmt.Sprintf("<0x%02X>", b)); v.byteLevel && m.single[b] == noToken {
 				return nil, unsupported("with ByteLevel, the BPE option", "byte_fallback")
 			}
-			m.fallback[b] = id
 		}
 	}
-	if id, ok := v.find(file.UnkToken); ok {
-		m.unknown = id
-	} else if file.UnkToken != "" {
+	if m.unknown == noToken && file.UnkToken != "" {
 		return nil, fmt.Errorf("the unknown token %q is not in the vocabulary", file.UnkToken)
 	}
-	m.separable = !v.byteLevel && m.unknown != noToken && m.lookup(metaspace) != noToken
-	var joined []byte
+	m.separable = !v.byteLevel && !m.ignoreMerges && m.unknown != noToken && m.lookup(metaspace) != noToken
+	var text []byte
 	for rank, pair := range file.merges {
-		left, leftKnown := v.find(pair[0])
-		right, rightKnown := v.find(pair[1])
-		joined = append(append(joined[:0], v.tokens[left]...), v.tokens[right]...)
-		merged, mergedKnown := v.ids[string(joined)]
-		if !mergedKnown {
-			merged, mergedKnown = v.find(pair[0] + pair[1])
-		}
-		if !leftKnown || !rightKnown || !mergedKnown {
+		text, _ = v.appendText(text[:0], pair[0])
+		middle := len(text)
+		text, _ = v.appendText(text, pair[1])
+		left, right, merged := m.lookup(view(text[:middle])), m.lookup(view(text[middle:])), m.lookup(view(text))
+		if min(left, right, merged) == noToken {
 			return nil, fmt.Errorf("merge %d, of %q and %q, needs a token that is not in the vocabulary", rank+1, pair[0], pair[1])
 		}
 		m.merges.add(left, right, merged)
@@ -75,27 +69,15 @@ func newBPE(file *modelFile, v *vocabulary) (*bpe, error) {
 	return m, nil
 }
 
-func (m *bpe) lookup(text string) int32 {
-	if id, ok := m.ids[text]; ok {
-		return id
-	}
-	return noToken
-}
-
 func (m *bpe) encode(e *encoder, word string, start int) {
-	if m.ignoreMerges {
-		if id := m.lookup(word); id != noToken {
-			e.emit(id, start, start+len(word))
-			return
-		}
+	if !m.separable {
+		m.encodePart(e, word, start)
+		return
 	}
 	// SentencePiece models get a whole text as one word. Cutting it where no
 	// merge can cross changes nothing but the time.
 	for word != "" {
-		size := len(word)
-		if m.separable {
-			size = firstWord(word)
-		}
+		size := firstWord(word)
 		m.encodePart(e, word[:size], start)
 		word, start = word[size:], start+size
 	}
@@ -115,7 +97,7 @@ func firstWord(text string) int {
 
 func (m *bpe) encodePart(e *encoder, word string, start int) {
 	id := m.lookup(word)
-	if id != noToken && m.intact[id].Load() {
+	if id != noToken && (m.ignoreMerges || m.intact[id].Load()) {
 		e.emit(id, start, start+len(word))
 		return
 	}

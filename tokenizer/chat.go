@@ -38,6 +38,9 @@ func (t *Tokenizer) EncodeChatAnswer(messages []Message, answer string) (Row, er
 	if strings.TrimSpace(answer) == "" {
 		return Row{}, ErrEmptyAnswer
 	}
+	if len(messages) == 0 {
+		return Row{}, errNoMessages
+	}
 	c, err := t.protect(append(slices.Clip(messages), Message{"assistant", answer}))
 	if err != nil {
 		return Row{}, err
@@ -76,7 +79,7 @@ func (c *chatTemplate) renderAnswer(messages []Message, marker string) (before, 
 
 	// Mistral's template writes the system message only when the user speaks
 	// last. The answer then follows the prompt that it was an answer to.
-	if len(history) > 0 && history[0].Role == "system" {
+	if history[0].Role == "system" {
 		prompt, err := c.render(history, true)
 		if err != nil {
 			return "", "", "", err
@@ -112,8 +115,8 @@ func (t *Tokenizer) protect(messages []Message) (*conversation, error) {
 			return nil, fmt.Errorf("message %d is not valid UTF-8", i+1)
 		}
 		marks := markSpecials(nil, &t.added.specials, piece{text: m.Content})
-		if t.added.normalized.filled {
-			marks = markSpecials(marks, &t.added.normalized, t.normalizer.apply(piece{text: m.Content}))
+		if t.added.normalized.finals != nil {
+			marks = markSpecials(marks, &t.added.normalized, t.normalizer.apply(new(rewriter), piece{text: m.Content}))
 		}
 		slices.Sort(marks)
 		var marked strings.Builder

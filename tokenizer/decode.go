@@ -123,15 +123,23 @@ func (s *Stream) decodeAll(ids []int32) string {
 	return s.Flush()
 }
 
+// text returns what id stands for, before the decoder's rewrites.
+func (t *Tokenizer) text(id int32) (text string, special bool) {
+	if added := t.added.byID[id]; added != nil {
+		return added.text, added.Special
+	}
+	if id >= 0 && int(id) < len(t.vocabulary.tokens) {
+		text = t.vocabulary.tokens[id]
+	}
+	return text, false
+}
+
 func (s *Stream) add(id int32) {
 	t := s.tokenizer
-	if id < 0 || int(id) >= t.Size() || t.vocabulary.tokens[id] == "" {
+	token, special := t.text(id)
+	if token == "" || special && !s.specials {
 		return
 	}
-	if added := t.added.byID[id]; added != nil && added.Special && !s.specials {
-		return
-	}
-	token := t.vocabulary.tokens[id]
 	for _, rewrite := range t.decoder.rewrites {
 		token = rewrite(token, !s.started)
 	}

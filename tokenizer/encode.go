@@ -1,7 +1,5 @@
 package tokenizer
 
-import "slices"
-
 // A model cuts one word into tokens. It appends their ids to e, with offsets
 // that count from start.
 type model interface {
@@ -11,12 +9,13 @@ type model interface {
 // An encoder is the state of one call, pooled for its buffers.
 type encoder struct {
 	*Tokenizer
-	ids     []int32
-	offsets []Span
-	literal []int  // ascending bytes of the text that no special token may cover
-	words   []Span // a stack, with a frame for each pre-tokenizer stage
-	merger  merger
-	key     []byte
+	ids      []int32
+	offsets  []Span
+	literal  []int  // ascending bytes of the text that no special token may cover
+	words    []Span // a stack, with a frame for each pre-tokenizer stage
+	merger   merger
+	rewriter rewriter
+	key      []byte
 }
 
 // encode runs the pipeline: added tokens, normalizer, normalized added tokens,
@@ -33,14 +32,18 @@ func (t *Tokenizer) encode(text string, literal []int, before, after []int32) En
 		e.emit(id, 0, 0)
 	}
 	e.splitAdded(&t.added.raw, piece{text: text}, func(raw piece) {
-		e.splitAdded(&t.added.normalized, t.normalizer.apply(raw), func(normalized piece) {
+		e.rewriter.reset()
+		e.splitAdded(&t.added.normalized, t.normalizer.apply(&e.rewriter, raw), func(normalized piece) {
 			e.preTokenize(t.stages, normalized)
 		})
 	})
 	for _, id := range after {
 		e.emit(id, 0, 0)
 	}
-	return Encoding{slices.Clone(e.ids), slices.Clone(e.offsets)}
+	ids, offsets := make([]int32, len(e.ids)), make([]Span, len(e.offsets))
+	copy(ids, e.ids)
+	copy(offsets, e.offsets)
+	return Encoding{ids, offsets}
 }
 
 func (e *encoder) emit(id int32, start, end int) {
@@ -52,7 +55,7 @@ func (e *encoder) emit(id int32, start, end int) {
 // the resulting words through the model.
 func (e *encoder) preTokenize(stages []stage, p piece) {
 	if stages[0].rewrite != nil {
-		p = stages[0].rewrite(p)
+		p = stages[0].rewrite(&e.rewriter, p)
 	}
 	frame := len(e.words)
 	e.words = stages[0].split(e.words, p.text)

@@ -172,7 +172,8 @@ func (c *cursor) unescape(quoted string) (text string) {
 	return text
 }
 
-func (c *cursor) entries() (entries []entry) {
+func (c *cursor) entries() []entry {
+	entries := make([]entry, 0, strings.Count(c.text[c.at:], ":"))
 	c.object(func(token string) {
 		c.peek()
 		end := c.at
@@ -190,7 +191,8 @@ func (c *cursor) entries() (entries []entry) {
 }
 
 // merges reads both spellings of a merge: "a b" and ["a", "b"].
-func (c *cursor) merges() (merges [][2]string) {
+func (c *cursor) merges() [][2]string {
+	merges := make([][2]string, 0, strings.Count(c.text[c.at:], `"`)/2)
 	c.list('[', ']', func() {
 		var pair [2]string
 		if c.accept('[') {

@@ -77,7 +77,8 @@ func (t *Tokenizer) trimOffsets(encoding Encoding, text string) Encoding {
 		return encoding
 	}
 	for i, id := range encoding.IDs {
-		token, offset := t.vocabulary.tokens[id], &encoding.Offsets[i]
+		token, _ := t.text(id)
+		offset := &encoding.Offsets[i]
 		leading := len(token) - len(strings.TrimLeft(token, " "))
 		trailing := len(token) - len(strings.TrimRight(token, " "))
 		if leading == 1 && t.framing.keepFirstSpace && offset.Start == 0 {

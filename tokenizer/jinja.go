@@ -3,6 +3,8 @@ package tokenizer
 import (
 	"regexp"
 	"strings"
+
+	"github.com/ardanlabs/jinja"
 )
 
 const quoted = `"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'`
@@ -10,8 +12,8 @@ const quoted = `"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'`
 var (
 	// tag matches a comment, an expression or a statement, whose strings may hold delimiters.
 	tag = regexp.MustCompile(`(?s)\{#.*?#\}|\{\{(?:` + quoted + `|[^"'])*?\}\}|\{%(?:` + quoted + `|[^"'])*?%\}`)
-	// trimming matches a call that trims white space, or a string, to step over it.
-	trimming = regexp.MustCompile(`(?s)` + quoted + `|\|\s*trim\b(?:\(\s*\)|\()?|\.[lr]?strip\(\s*\)`)
+	// differing matches a call that package jinja does otherwise than Python, or a string, to step over it.
+	differing = regexp.MustCompile(`(?s)` + quoted + `|\|\s*(?:trim|tojson)\b(?:\([^()]*\)|\()?|\.[lr]?strip\(\s*\)`)
 )
 
 // simplify applies Jinja's whitespace rules, with trim_blocks and
@@ -48,7 +50,7 @@ func simplify(source string) string {
 		// The generation tags only mark the assistant's text for training.
 		body = strings.TrimSpace(strings.Trim(body, "-+"))
 		if kind == '{' || kind == '%' && body != "generation" && body != "endgeneration" {
-			out.WriteString(opening + " " + spellOutSpaces(body) + " " + closing)
+			out.WriteString(opening + " " + followPython(body) + " " + closing)
 		}
 	}
 	literal(source[done:])
@@ -58,13 +60,24 @@ func simplify(source string) string {
 // pythonSpaces are the characters that Python's str.strip removes.
 const pythonSpaces = " \t\n\v\f\r\x1c\x1d\x1e\x1f\u0085\u00a0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u2028\u2029\u202f\u205f\u3000"
 
-// spellOutSpaces tells each trimming call what to trim, since package jinja would trim less.
-func spellOutSpaces(expression string) string {
-	return trimming.ReplaceAllStringFunc(expression, func(call string) string {
-		if call[0] == '"' || call[0] == '\'' || strings.HasSuffix(call, "(") {
+// followPython tells trimming calls what to trim, and takes back two escapes that only Go's JSON makes.
+func followPython(expression string) string {
+	return differing.ReplaceAllStringFunc(expression, func(call string) string {
+		name, arguments, _ := strings.Cut(call, "(")
+		switch {
+		case call[0] == '"' || call[0] == '\'' || strings.HasSuffix(call, "("):
 			return call
+		case strings.HasSuffix(name, "tojson"):
+			return call + "|unescape_separators"
+		case strings.Trim(arguments, " )") == "":
+			return name + `("` + pythonSpaces + `")`
 		}
-		name, _, _ := strings.Cut(call, "(")
-		return name + `("` + pythonSpaces + `")`
+		return call
 	})
 }
+
+var separators = strings.NewReplacer(`\\`, `\\`, `\u2028`, "\u2028", `\u2029`, "\u2029")
+
+var unescapeSeparators = jinja.NewCallable("unescape_separators", func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+	return jinja.NewString(separators.Replace(args[0].AsString())), nil
+})

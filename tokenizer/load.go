@@ -41,7 +41,7 @@ func readText(path string) (string, error) {
 	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
 		return "", fmt.Errorf("%s: %w", path, err)
 	}
-	text := string(data)
+	text := view(data)
 	if strings.HasPrefix(text, "version https://git-lfs") {
 		return "", fmt.Errorf("%s is a Git LFS pointer: run git lfs pull", path)
 	}
@@ -55,7 +55,9 @@ func build(text string, config *config) (*Tokenizer, error) {
 		return nil, err
 	}
 	kind := file.Model.kind()
-	if kind != "BPE" && kind != "WordPiece" {
+	if kind == "" {
+		return nil, errors.New("the file has no model of a known type")
+	} else if kind != "BPE" && kind != "WordPiece" {
 		return nil, unsupported("model", kind)
 	}
 	t := &Tokenizer{chat: config.chat, eos: config.chat.tokens["eos_token"]}

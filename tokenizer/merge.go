@@ -8,26 +8,28 @@ import (
 const noRank = math.MaxInt32
 
 // A mergeTable gives the rank of a pair of tokens and the token that they make.
-// It is an open-addressed hash table, at most half full.
+// It is an open-addressed hash table, packed small because look-ups wait on memory.
 type mergeTable struct {
-	slots  []mergeSlot
+	slots  []uint64 // two ids, then the rank plus one; zero marks a free slot
 	shift  int
 	merged []int32 // by rank
 }
 
-type mergeSlot struct {
-	left, right int32
-	rank        int32 // plus one; zero marks a free slot
-}
+const (
+	idBits   = 21
+	rankBits = 64 - 2*idBits
+)
 
 func newMergeTable(merges int) mergeTable {
-	size := bits.Len(uint(2*merges + 1))
-	return mergeTable{make([]mergeSlot, 1<<size), 64 - size, make([]int32, 0, merges)}
+	size := bits.Len(uint(merges + merges*3/4 + 1))
+	return mergeTable{make([]uint64, 1<<size), 64 - size, make([]int32, 0, merges)}
 }
 
-func (t *mergeTable) slot(left, right int32) *mergeSlot {
-	for i := int((uint64(left)<<32 | uint64(right)) * 0x9e3779b97f4a7c15 >> t.shift); ; i = (i + 1) & (len(t.slots) - 1) {
-		if s := &t.slots[i]; s.rank == 0 || s.left == left && s.right == right {
+func pairKey(left, right int32) uint64 { return uint64(left)<<idBits | uint64(right) }
+
+func (t *mergeTable) slot(key uint64) *uint64 {
+	for i := int(key * 0x9e3779b97f4a7c15 >> (t.shift & 63)); ; i = (i + 1) & (len(t.slots) - 1) {
+		if s := &t.slots[i]; *s>>rankBits == key || *s == 0 {
 			return s
 		}
 	}
@@ -36,10 +38,13 @@ func (t *mergeTable) slot(left, right int32) *mergeSlot {
 // add gives a pair the next rank.
 func (t *mergeTable) add(left, right, merged int32) {
 	t.merged = append(t.merged, merged)
-	*t.slot(left, right) = mergeSlot{left, right, int32(len(t.merged))}
+	*t.slot(pairKey(left, right)) = pairKey(left, right)<<rankBits | uint64(len(t.merged))
 }
 
-func (t *mergeTable) rank(left, right int32) int32 { return (t.slot(left, right).rank - 1) & noRank }
+// rank returns noRank for a pair that does not merge.
+func (t *mergeTable) rank(left, right int32) int32 {
+	return (int32(*t.slot(pairKey(left, right))&(1<<rankBits-1)) - 1) & noRank
+}
 
 // A symbol is a token in a word that is being merged.
 type symbol struct {

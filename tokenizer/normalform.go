@@ -18,8 +18,8 @@ type glyph struct {
 }
 
 // normalForm returns the rewrite to form, whose decomposing half is given too.
-func normalForm(form, decomposed norm.Form) func(piece) piece {
-	return func(p piece) piece {
+func normalForm(form, decomposed norm.Form) rewrite {
+	return func(r *rewriter, p piece) piece {
 		if form.QuickSpanString(p.text) == len(p.text) {
 			return p
 		}
@@ -27,8 +27,6 @@ func normalForm(form, decomposed norm.Form) func(piece) piece {
 		if form != decomposed {
 			glyphs = compose(glyphs)
 		}
-		var r rewriter
-		r.grow(len(p.text))
 		done := 0
 		for _, g := range glyphs {
 			// A glyph belongs to the first character that it consumes, or else to the one before.
@@ -36,13 +34,13 @@ func normalForm(form, decomposed norm.Form) func(piece) piece {
 			if g.consumes == 0 {
 				at = max(done-1, 0)
 			}
-			r.writeRune(g.character, p.origin(at, at+1))
+			r.write(string(g.character), p.origin(at, at+1))
 			for range g.consumes {
 				_, size := utf8.DecodeRuneInString(p.text[done:])
 				done += size
 			}
 		}
-		return r.piece()
+		return r.take()
 	}
 }
 

@@ -7,12 +7,11 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// A normalizer is a list of rewrites. Each returns its piece untouched when it has nothing to do.
-type normalizer []func(piece) piece
+type normalizer []rewrite
 
-func (n normalizer) apply(p piece) piece {
+func (n normalizer) apply(r *rewriter, p piece) piece {
 	for _, rewrite := range n {
-		p = rewrite(p)
+		p = rewrite(r, p)
 	}
 	return p
 }
@@ -32,15 +31,15 @@ func newNormalizer(c *component) (normalizer, error) {
 		case "Lowercase":
 			n = append(n, lower)
 		case "Prepend":
-			n = append(n, func(p piece) piece { return p.prepend(step.Prepend) })
+			n = append(n, func(r *rewriter, p piece) piece { return r.prepend(p, step.Prepend) })
 		case "Replace":
 			find, err := step.Pattern.compile()
 			if err != nil {
 				return nil, err
 			}
-			n = append(n, func(p piece) piece { return p.replace(find(nil, p.text), step.Content) })
+			n = append(n, func(r *rewriter, p piece) piece { return r.replace(p, find, step.Content) })
 		case "Strip":
-			n = append(n, func(p piece) piece { return strip(p, step.StripLeft, step.StripRight) })
+			n = append(n, func(_ *rewriter, p piece) piece { return strip(p, step.StripLeft, step.StripRight) })
 		case "BertNormalizer":
 			n = append(n, bertNormalizer(step)...)
 		default:
@@ -76,34 +75,36 @@ func strip(p piece, left, right bool) piece {
 	return p
 }
 
-func clean(p piece) piece {
-	if !strings.ContainsFunc(p.text, func(r rune) bool { return r != ' ' && (control | space).has(r) }) {
+func clean(r *rewriter, p piece) piece {
+	if !strings.ContainsFunc(p.text, func(c rune) bool { return c != ' ' && (control | space).has(c) }) {
 		return p
 	}
-	return p.mapClass(control|space, func(r rune) string {
-		if control.has(r) {
+	return r.mapClass(p, control|space, func(c rune) string {
+		if control.has(c) {
 			return ""
 		}
 		return " "
 	})
 }
 
-func padIdeographs(p piece) piece {
-	return p.mapClass(ideograph, func(r rune) string { return " " + string(r) + " " })
+func padIdeographs(r *rewriter, p piece) piece {
+	return r.mapClass(p, ideograph, func(c rune) string { return " " + string(c) + " " })
 }
 
-func dropAccents(p piece) piece { return p.mapClass(accent, func(rune) string { return "" }) }
+func dropAccents(r *rewriter, p piece) piece {
+	return r.mapClass(p, accent, func(rune) string { return "" })
+}
 
-func lower(p piece) piece {
+func lower(r *rewriter, p piece) piece {
 	if isASCII(p.text) { // no byte moves
 		p.text = strings.ToLower(p.text)
 		return p
 	}
-	return p.mapClass(capital, func(r rune) string {
-		if r == 'İ' { // the one capital whose lower case is two characters
+	return r.mapClass(p, capital, func(c rune) string {
+		if c == 'İ' { // the one capital whose lower case is two characters
 			return "i\u0307"
 		}
-		return string(lowercase[r])
+		return string(lowercase[c])
 	})
 }
 
@@ -114,23 +115,4 @@ func isASCII(text string) bool {
 		}
 	}
 	return true
-}
-
-// mapClass replaces each character that has a property in c.
-func (p piece) mapClass(c class, replacement func(rune) string) piece {
-	next := skip(p.text, 0, c, 0)
-	if next == len(p.text) {
-		return p
-	}
-	var r rewriter
-	r.grow(len(p.text))
-	r.keep(&p, 0, next)
-	for next < len(p.text) {
-		character, size := utf8.DecodeRuneInString(p.text[next:])
-		r.write(replacement(character), p.origin(next, next+size))
-		done := next + size
-		next = skip(p.text, done, c, 0)
-		r.keep(&p, done, next)
-	}
-	return r.piece()
 }

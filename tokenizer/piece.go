@@ -1,7 +1,7 @@
 package tokenizer
 
 import (
-	"strings"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -33,79 +33,102 @@ func (p *piece) origin(start, end int) Span {
 	return Span{p.start + start, p.start + end}
 }
 
+// A rewriter builds pieces, one at a time, in buffers that outlive a call.
+// A piece is valid until the next reset.
+type rewriter struct {
+	text    []byte
+	origins []Span
+	taken   int    // bytes that belong to finished pieces
+	matches []Span // scratch
+}
+
+// A rewrite returns p changed, or p itself when there is nothing to do.
+type rewrite func(r *rewriter, p piece) piece
+
+func (r *rewriter) reset() { r.text, r.origins, r.taken = r.text[:0], r.origins[:0], 0 }
+
+// take returns what has been written since the last take.
+func (r *rewriter) take() piece {
+	p := piece{text: view(r.text[r.taken:]), origins: r.origins[r.taken:]}
+	r.taken = len(r.text)
+	return p
+}
+
+func (r *rewriter) write(text string, origin Span) {
+	r.text = append(r.text, text...)
+	origins := r.extend()
+	for i := range origins {
+		origins[i] = origin
+	}
+}
+
+// extend returns room for the origins of the bytes that have none yet.
+func (r *rewriter) extend() []Span {
+	done := len(r.origins)
+	if len(r.text) > cap(r.origins) {
+		r.origins = slices.Grow(r.origins, len(r.text))
+	}
+	r.origins = r.origins[:len(r.text)]
+	return r.origins[done:]
+}
+
+// keep copies p.text[start:end] unchanged.
+func (r *rewriter) keep(p *piece, start, end int) {
+	r.text = append(r.text, p.text[start:end]...)
+	if p.origins != nil {
+		r.origins = append(r.origins, p.origins[start:end]...)
+		return
+	}
+	text, base, origins := p.text[start:end], p.start+start, r.extend()
+	for i := 0; i < len(text); {
+		size := 1
+		if text[i] >= utf8.RuneSelf {
+			_, size = utf8.DecodeRuneInString(text[i:])
+		}
+		for origin := (Span{base + i, base + i + size}); base+i < origin.End; i++ {
+			origins[i] = origin
+		}
+	}
+}
+
 // prepend puts prefix before a piece that is not empty, as part of its first character.
-func (p piece) prepend(prefix string) piece {
+func (r *rewriter) prepend(p piece, prefix string) piece {
 	if p.text == "" {
 		return p
 	}
-	var r rewriter
-	r.grow(len(prefix) + len(p.text))
 	r.write(prefix, p.origin(0, 1))
 	r.keep(&p, 0, len(p.text))
-	return r.piece()
+	return r.take()
 }
 
 // replace puts content in place of each match, as part of the match's last character.
-func (p piece) replace(matches []Span, content string) piece {
-	if len(matches) == 0 {
+func (r *rewriter) replace(p piece, find finder, content string) piece {
+	if r.matches = find(r.matches[:0], p.text); len(r.matches) == 0 {
 		return p
 	}
-	var r rewriter
-	r.grow(len(p.text) + len(matches)*len(content))
 	done := 0
-	for _, match := range matches {
+	for _, match := range r.matches {
 		r.keep(&p, done, match.Start)
 		r.write(content, p.origin(match.End-1, match.End))
 		done = match.End
 	}
 	r.keep(&p, done, len(p.text))
-	return r.piece()
+	return r.take()
 }
 
-// A rewriter builds a new piece.
-type rewriter struct {
-	text    strings.Builder
-	origins []Span
-}
-
-func (r *rewriter) grow(size int) {
-	r.text.Grow(size)
-	r.origins = make([]Span, 0, size)
-}
-
-func (r *rewriter) write(text string, origin Span) {
-	r.text.WriteString(text)
-	r.attribute(origin)
-}
-
-func (r *rewriter) writeRune(character rune, origin Span) {
-	r.text.WriteRune(character)
-	r.attribute(origin)
-}
-
-// attribute gives an origin to the bytes that have none yet.
-func (r *rewriter) attribute(origin Span) {
-	for len(r.origins) < r.text.Len() {
-		r.origins = append(r.origins, origin)
+// mapClass replaces each character that has a property in c.
+func (r *rewriter) mapClass(p piece, c class, replacement func(rune) string) piece {
+	next := skip(p.text, 0, c, 0)
+	if next == len(p.text) {
+		return p
 	}
-}
-
-// keep copies p.text[start:end] unchanged.
-func (r *rewriter) keep(p *piece, start, end int) {
-	r.text.WriteString(p.text[start:end])
-	if p.origins != nil {
-		r.origins = append(r.origins, p.origins[start:end]...)
-		return
+	r.keep(&p, 0, next)
+	for next < len(p.text) {
+		character, size := utf8.DecodeRuneInString(p.text[next:])
+		done := next + size
+		r.write(replacement(character), p.origin(next, done))
+		next = skip(p.text, done, c, 0)
+		r.keep(&p, done, next)
 	}
-	origins := r.origins
-	for i := start; i < end; {
-		_, size := utf8.DecodeRuneInString(p.text[i:end])
-		for range size {
-			origins = append(origins, Span{p.start + i, p.start + i + size})
-		}
-		i += size
-	}
-	r.origins = origins
+	return r.take()
 }
-
-func (r *rewriter) piece() piece { return piece{text: r.text.String(), origins: r.origins} }

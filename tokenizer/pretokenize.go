@@ -7,7 +7,7 @@ import (
 
 // A stage is one pre-tokenizer: it may rewrite a piece, then cuts it into words.
 type stage struct {
-	rewrite func(piece) piece
+	rewrite rewrite
 	split   finder
 }
 
@@ -64,11 +64,11 @@ func newStages(c *component) (stages []stage, byteLevel bool, err error) {
 	return stages, byteLevel, nil
 }
 
-func addPrefixSpace(p piece) piece {
+func addPrefixSpace(r *rewriter, p piece) piece {
 	if p.text[0] == ' ' {
 		return p
 	}
-	return p.prepend(" ")
+	return r.prepend(p, " ")
 }
 
 func newSplit(c *component) (finder, error) {
@@ -88,12 +88,12 @@ func newMetaspace(c *component) (s stage, err error) {
 		return s, err
 	}
 	findSpaces := findString(" ")
-	s.rewrite = func(p piece) piece {
+	s.rewrite = func(r *rewriter, p piece) piece {
 		marked := p.text[0] == ' ' || strings.HasPrefix(p.text, c.Replacement)
 		if !marked && (scheme == "always" || scheme == "first" && p.origin(0, 1).Start == 0) {
-			p = p.prepend(c.Replacement)
+			p = r.prepend(p, c.Replacement)
 		}
-		return p.replace(findSpaces(nil, p.text), c.Replacement)
+		return r.replace(p, findSpaces, c.Replacement)
 	}
 	if orTrue(c.Split) {
 		s.split, err = splitAt(findString(c.Replacement), "MergedWithNext", false)

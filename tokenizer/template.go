@@ -12,6 +12,8 @@ import (
 // ErrNoChatTemplate is returned when messages are given to a model that has no template for them.
 var ErrNoChatTemplate = errors.New("the model has no chat template")
 
+var errNoMessages = errors.New("there are no messages")
+
 // A Message is one turn of a conversation.
 type Message struct {
 	Role    string `json:"role"`
@@ -46,7 +48,7 @@ func (c *chatTemplate) render(messages []Message, generationPrompt bool) (text s
 		return "", ErrNoChatTemplate
 	}
 	if len(messages) == 0 {
-		return "", errors.New("there are no messages")
+		return "", errNoMessages
 	}
 	defer func() {
 		if fault := recover(); fault != nil { // package jinja panics on some operands of the wrong type
@@ -72,6 +74,7 @@ func (c *chatTemplate) render(messages []Message, generationPrompt bool) (text s
 		"tools":                 jinja.None(),
 		"documents":             jinja.None(),
 		"strftime_now":          strftimeNow,
+		"unescape_separators":   unescapeSeparators,
 	}
 	for name, token := range c.tokens {
 		if token != "" {

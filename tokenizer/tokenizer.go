@@ -47,14 +47,15 @@ func (t *Tokenizer) EncodeBare(text string) Encoding {
 }
 
 // Size returns one more than the largest id. A model's embedding may be padded beyond it.
-func (t *Tokenizer) Size() int { return len(t.vocabulary.tokens) }
+func (t *Tokenizer) Size() int { return t.added.size }
 
 // ID returns the id of the token that tokenizer.json spells this way.
 func (t *Tokenizer) ID(token string) (id int32, ok bool) {
 	if id, ok = t.added.ids[token]; ok {
 		return id, true
 	}
-	return t.vocabulary.find(token)
+	id = t.vocabulary.find(token)
+	return id, id != noToken
 }
 
 // EOS returns the id of the eos_token in tokenizer_config.json, if it names one.

@@ -4,73 +4,75 @@ import (
 	"errors"
 	"fmt"
 	"unicode/utf8"
+	"unsafe"
 )
 
 // A vocabulary maps between ids and the text that tokens stand for.
 type vocabulary struct {
-	byteLevel bool     // tokenizer.json spells each byte as a printable character
-	tokens    []string // by id; added tokens included
-	ids       map[string]int32
+	index
+	byteLevel bool             // tokenizer.json spells each byte as a printable character
+	foreign   map[string]int32 // byte-level tokens spelled otherwise, which no text reaches
 }
 
 func newVocabulary(entries []entry, byteLevel bool) (*vocabulary, error) {
 	if len(entries) == 0 {
 		return nil, errors.New("the model has no vocabulary")
 	}
-	size := 0
+	size, length := 0, 0
 	for _, e := range entries {
 		// A few ids may be unused, but a huge one must not size the tables.
-		if e.id < 0 || e.id >= 2*len(entries)+1024 {
+		if e.id >= 2*len(entries)+1024 {
 			return nil, fmt.Errorf("token %q has id %d in a vocabulary of %d", e.token, e.id, len(entries))
 		}
-		size = max(size, e.id+1)
+		size, length = max(size, e.id+1), length+len(e.token)
 	}
-	v := &vocabulary{byteLevel, make([]string, size), make(map[string]int32, len(entries))}
+	v := &vocabulary{newIndex(size), byteLevel, map[string]int32{}}
+	texts := make([]byte, 0, length) // one allocation, and the file can be freed
 	for _, e := range entries {
-		text, reachable := v.text(e.token)
-		if v.tokens[e.id] != "" && v.tokens[e.id] != text {
+		if v.tokens[e.id] != "" {
 			return nil, fmt.Errorf("token %q shares id %d with another", e.token, e.id)
 		}
-		v.tokens[e.id] = text
+		start, reachable := len(texts), false
+		texts, reachable = v.appendText(texts, e.token)
+		v.tokens[e.id] = view(texts[start:])
 		if !reachable {
-			text = unreachable + text
+			v.foreign[v.tokens[e.id]] = int32(e.id)
+		} else if e.token != "" {
+			v.add(int32(e.id))
 		}
-		v.ids[text] = int32(e.id)
 	}
 	return v, nil
 }
 
-// unreachable is put before the key of a byte-level token that is spelled
-// outside the alphabet, so that no text finds it. It is not UTF-8.
-const unreachable = "\xff\xff\xff\xffunreachable "
+// view returns bytes as a string without copying. They must not change while it is in use.
+func view(bytes []byte) string { return unsafe.String(unsafe.SliceData(bytes), len(bytes)) }
 
-// text returns what a token, as tokenizer.json spells it, stands for. A
-// byte-level token outside the alphabet stands for itself, and ok is false.
-func (v *vocabulary) text(token string) (text string, ok bool) {
+// appendText appends what a token, as tokenizer.json spells it, stands for. A
+// byte-level token outside the alphabet stands for itself and is not reachable.
+func (v *vocabulary) appendText(dst []byte, token string) (_ []byte, reachable bool) {
 	if !v.byteLevel {
-		return token, true
+		return append(dst, token...), true
 	}
-	var buffer [64]byte
-	bytes, ok := appendBytes(buffer[:0], token)
-	if !ok || len(bytes) == len(token) {
-		return token, ok
+	start := len(dst)
+	for _, r := range token {
+		if int(r) >= len(spelled) || spelled[r] == 0 {
+			return append(dst[:start], token...), false
+		}
+		dst = append(dst, byte(spelled[r]-1))
 	}
-	return string(bytes), true
+	return dst, true
 }
 
-// find returns the id of a token as tokenizer.json spells it.
-func (v *vocabulary) find(token string) (int32, bool) {
-	if !v.byteLevel {
-		id, ok := v.ids[token]
-		return id, ok
-	}
+// find returns the id of a token as tokenizer.json spells it, or noToken.
+func (v *vocabulary) find(token string) int32 {
 	var buffer [64]byte
-	key, ok := appendBytes(buffer[:0], token)
-	if !ok {
-		key = []byte(unreachable + token)
+	if text, reachable := v.appendText(buffer[:0], token); reachable {
+		return v.lookup(view(text))
 	}
-	id, ok := v.ids[string(key)]
-	return id, ok
+	if id, ok := v.foreign[token]; ok {
+		return id
+	}
+	return noToken
 }
 
 // alphabet holds the character that spells each byte: itself if printable in
@@ -87,17 +89,6 @@ var alphabet, spelled = func() (alphabet [256]rune, spelled [0x144]uint16) {
 	}
 	return alphabet, spelled
 }()
-
-// appendBytes appends the bytes that token spells in the alphabet.
-func appendBytes(dst []byte, token string) ([]byte, bool) {
-	for _, r := range token {
-		if int(r) >= len(spelled) || spelled[r] == 0 {
-			return dst, false
-		}
-		dst = append(dst, byte(spelled[r]-1))
-	}
-	return dst, true
-}
 
 // spelledSize returns how many bytes the spelling of b takes.
 func spelledSize(b byte) int { return utf8.RuneLen(alphabet[b]) }

@@ -18,8 +18,8 @@ func newWordPiece(file *modelFile, v *vocabulary) (*wordPiece, error) {
 	if v.byteLevel {
 		return nil, unsupported("with ByteLevel, the model", "WordPiece")
 	}
-	unknown, ok := v.find(file.UnkToken)
-	if !ok {
+	unknown := v.find(file.UnkToken)
+	if unknown == noToken {
 		return nil, fmt.Errorf("the unknown token %q is not in the vocabulary", file.UnkToken)
 	}
 	m := &wordPiece{v, file.ContinuingSubwordPrefix, unknown, file.MaxInputCharsPerWord, 0}
@@ -43,7 +43,7 @@ func (m *wordPiece) cover(e *encoder, word string, start int) bool {
 		size := min(len(word), m.longest)
 		e.key = append(append(e.key[:0], prefix...), word[:size]...)
 		for ; size > 0; size-- {
-			if id, ok := m.ids[string(e.key[:len(prefix)+size])]; ok {
+			if id := m.lookup(view(e.key[:len(prefix)+size])); id != noToken {
 				e.emit(id, start, start+size)
 				break
 			}

@@ -9,12 +9,15 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from itertools import accumulate
 from typing import Any
+from unittest.mock import patch
 
 from tokenizers import Tokenizer
+
+TEMPLATE_DATE = datetime(2024, 7, 26, tzinfo=UTC)
 
 
 def load(folder: str) -> Tokenizer:
@@ -56,28 +59,31 @@ def decode(folder: str, sequences: list[list[int]]) -> list[dict[str, Any]]:
     return [{"decoded": tokenizer.decode([i for i in ids if i not in special])} for ids in sequences]
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def measure(folder: str, texts: list[str]) -> list[dict[str, Any]]:
     """Time loading, and the quickest way to encode texts on one thread, even if it gives no offsets."""
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    kept: list[Tokenizer] = []
-    loading = min(seconds(lambda: kept.append(Tokenizer.from_file(f"{folder}/tokenizer.json"))) for _ in range(2))
-    tokenizer = load(folder)
+    os.environ.update(TOKENIZERS_PARALLELISM="false", RAYON_NUM_THREADS="1")
+    compiles = hasattr(Tokenizer, "compile")  # from version 1.0
+    loadings, encodings = [], []
+    for batched in (False, True) * (3 if compiles else 1):
+        start = time.perf_counter()
+        tokenizer: Any = Tokenizer.from_file(f"{folder}/tokenizer.json")
+        if compiles:
+            tokenizer.padding = tokenizer.truncation = None
+            tokenizer = tokenizer.compile()
+        else:
+            tokenizer.no_truncation()
+            tokenizer.no_padding()
+        loadings.append(time.perf_counter() - start)
 
-    def one_by_one() -> None:
-        for text in texts:
-            tokenizer.encode(text)
-
-    def in_batches() -> None:
-        for start in range(0, len(texts), 256):
-            tokenizer.encode_batch_fast(texts[start : start + 256])
-
-    return [{"seconds": loading}, {"seconds": min(seconds(way) for way in (one_by_one, in_batches))}]
+        encode_batch = tokenizer.encode_batch if compiles else tokenizer.encode_batch_fast
+        work = encode_batch if batched else tokenizer.encode
+        inputs: Sequence[object] = [texts[i : i + 256] for i in range(0, len(texts), 256)] if batched else texts
+        start = time.perf_counter()
+        for item in inputs:
+            work(item)
+        encodings.append(time.perf_counter() - start)
+        del tokenizer, encode_batch, work
+    return [{"seconds": min(loadings)}, {"seconds": min(encodings)}]
 
 
 def render(folder: str, chats: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -89,12 +95,10 @@ def render(folder: str, chats: list[dict[str, Any]]) -> list[dict[str, Any]]:
     results: list[dict[str, Any]] = []
     for chat in chats:
         try:
-            text = tokenizer.apply_chat_template(
-                chat["messages"],
-                add_generation_prompt=chat["prompt"],
-                tokenize=False,
-                strftime_now=datetime(2024, 7, 26).strftime,
-            )
+            with patch("transformers.utils.chat_template_utils.datetime", now=lambda: TEMPLATE_DATE):
+                text = tokenizer.apply_chat_template(
+                    chat["messages"], add_generation_prompt=chat["prompt"], tokenize=False
+                )
             results.append({"spelled": text, "ids": tokenizer(text, add_special_tokens=False)["input_ids"]})
         except TemplateError:
             results.append({"refused": True})
