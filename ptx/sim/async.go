@@ -108,6 +108,7 @@ func copyBulk(d *decoder) {
 			lane := first(active)
 			n, m := w.bulkSize(lane, from, size), w.mbarrier(lane, signal)
 			w.checkAligned(lane, to.of(w, lane), 16)
+			w.checkProxyFenced(lane, int(m.at-sharedStart)>>w.shared.shift)
 			stamp := write{m.phase + 1, int32(w.current.line), uint16(m.actor), bulkStore}
 			w.writeShared(lane, to.of(w, lane), w.readGlobal(lane, from.of(w, lane), n, constant), stamp)
 			m.lastCopy = bulkCopy{w, w.current, lane, stamp.time}

@@ -81,6 +81,7 @@ const (
 		setp.eq.u32 %p, %thread, 0;
 		@%p mbarrier.init.shared::cta.b64 [%base+512], 1;
 		@%p mbarrier.init.shared::cta.b64 [%base+520], 1;
+		fence.proxy.async;
 		bar.sync 0;
 		setp.lt.u32 %q, %thread, 32;
 		@%q bra FULL;
@@ -124,11 +125,13 @@ const (
 	// The second block to arrive reads what both stored.
 	lastBlockReads = `
 		mov.u32 %b, %ctaid.x;
+		setp.eq.u32 %p, %thread, 1;
+		mad.wide.u32 %wide, %b, 64, %out;
+		@%p st.global.b32 [%wide+-4], %b;
+		fence.acq_rel.gpu; // release
+		bar.warp.sync 0xffffffff;
 		setp.ne.u32 %p, %thread, 0;
 		@%p ret;
-		mad.wide.u32 %wide, %b, 64, %out;
-		st.global.b32 [%wide], %b;
-		fence.acq_rel.gpu; // release
 		atom.global.inc.u32 %a, [%in], 1;
 		setp.eq.u32 %p, %a, 0;
 		@%p ret;
@@ -170,6 +173,7 @@ var faultCases = []faultCase{
 	{"cp.async never committed", asyncCopies, "cp.async.commit_group; // second", "", "before its wait", "ld.shared"},
 
 	{"mbarrier used before it is seen", bulkCopies, "bar.sync 0;", "", "race", "mbarrier"},
+	{"mbarrier not fenced for the copy engine", bulkCopies, "fence.proxy.async;", "", "no fence.proxy.async", "cp.async.bulk"},
 	{"bulk copy read before its wait", bulkCopies, "@!%q bra FULL;", "", "before a wait on its mbarrier", "ld.shared"},
 	{"too few bytes expected", bulkCopies, "128; // first", "0;", "before a wait on its mbarrier", "ld.shared"},
 	{"too many bytes expected", bulkCopies, "128; // first", "144;", "deadlock", "mbarrier.try_wait"},
@@ -189,6 +193,7 @@ var faultCases = []faultCase{
 	{"misaligned descriptor", warpgroupProduct, "0x40000040", "0x40000020", "misaligned", "wgmma.mma_async"},
 
 	{"no fence before the counter", lastBlockReads, "fence.acq_rel.gpu; // release", "", "race on global", "ld.global"},
+	{"counter not ordered after the fence", lastBlockReads, "bar.warp.sync 0xffffffff;", "", "race on global", "ld.global"},
 	{"no fence after the counter", lastBlockReads, "fence.acq_rel.gpu; // acquire", "", "race on global", "ld.global"},
 }
 

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"slices"
 	"sync/atomic"
 )
 
@@ -9,7 +10,7 @@ import (
 // Blocks are numbered through the life of the device, so the number also tells the launch.
 type sector uint64
 
-// published marks a store that a fence has followed, or an atomic one.
+// published marks a store that a fence and then an atomic have followed, or an atomic one.
 const published sector = 1 << 32
 
 func newSector(writer, bytes uint32) sector { return sector(writer)<<33 | sector(bytes) }
@@ -61,7 +62,7 @@ func (w *warp) readGlobal(lane int, at uint64, size int, how use) []byte {
 	return a.data[offset : offset+size]
 }
 
-// checkHandOver faults if another block's store was not followed there by a fence, and here by an
+// checkHandOver faults if another block's store was not published, or this block has not run an
 // atomic and then a fence.
 func (w *warp) checkHandOver(lane int, s sector) {
 	if s.writer() != w.serial && (s&published == 0 || !w.acquired) {
@@ -90,23 +91,49 @@ func (w *warp) writeGlobal(lane int, at uint64, data []byte, how use) {
 	if how == atomicUse {
 		next |= published
 	} else if w.kernel.fences && (old.writer() != w.serial || old&published != 0) {
-		w.unpublished = append(w.unpublished, record)
+		w.unpublished = append(w.unpublished, globalStore{record, w.thread(lane), w.time, false})
 	}
 	record.Store(uint64(next))
 }
 
-// handOver is a block's part in passing global memory between blocks. A fence by any of its
-// threads counts for all of them.
+// handOver is a block's part in passing global memory between blocks. On the reading side, the
+// atomic and the fence of any of its threads count for all of them.
 type handOver struct {
 	serial      uint32
-	unpublished []*atomic.Uint64
+	unpublished []globalStore
 	signalled   bool // an atomic has returned a value
 	acquired    bool // and a fence has followed
 }
 
-func (h *handOver) fence() {
-	for _, record := range h.unpublished {
-		record.Or(uint64(published))
+// globalStore follows a store on its way out: thread and time are its own, and then its fence's.
+type globalStore struct {
+	record *atomic.Uint64
+	thread int
+	time   uint32
+	fenced bool
+}
+
+func (w *warp) fenceGlobal(active uint32) {
+	for i := range w.unpublished {
+		s, lane := &w.unpublished[i], first(active)
+		if s.thread/32 == w.number && active>>(s.thread%32)&1 != 0 {
+			lane = s.thread % 32
+		}
+		if !s.fenced && w.follows(lane, s.thread, s.time) {
+			s.thread, s.time, s.fenced = w.thread(lane), w.time, true
+		}
 	}
-	h.unpublished, h.acquired = h.unpublished[:0], h.signalled
+	w.acquired = w.signalled
+}
+
+// signal publishes the stores whose fence is ordered before a lane's atomic.
+func (w *warp) signal(lane int) {
+	w.signalled = true
+	w.unpublished = slices.DeleteFunc(w.unpublished, func(s globalStore) bool {
+		done := s.fenced && w.follows(lane, s.thread, s.time)
+		if done {
+			s.record.Or(uint64(published))
+		}
+		return done
+	})
 }

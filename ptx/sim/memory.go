@@ -151,7 +151,6 @@ func atomically(d *decoder) {
 	d.in.run = func(w *warp, active uint32) {
 		w.kernel.device.atomics.Lock()
 		defer w.kernel.device.atomics.Unlock()
-		w.signalled = w.signalled || returns
 		for ; active != 0; active &= active - 1 {
 			lane := first(active)
 			at := target.of(w, lane)
@@ -160,7 +159,9 @@ func atomically(d *decoder) {
 			var data [4]byte
 			binary.LittleEndian.PutUint32(data[:], uint32(f(old, w.registers[src].lanes[lane], 0)))
 			w.writeGlobal(lane, at, data[:], atomicUse)
-			w.registers[dst].lanes[lane] = old
+			if w.registers[dst].lanes[lane] = old; returns {
+				w.signal(lane)
+			}
 		}
 	}
 }
@@ -185,7 +186,7 @@ func fence(d *decoder) {
 		d.need("acq_rel", "gpu")
 	}
 	d.kernel.fences = true
-	d.in.run = func(w *warp, _ uint32) { w.handOver.fence() }
+	d.in.run = (*warp).fenceGlobal
 }
 
 func gridDependency(d *decoder) {

@@ -51,7 +51,7 @@ type sharedMemory struct {
 	shift int // from an offset to its cell
 	cells []cell
 	reads []read // by warp and then cell; valid where cell.readers says so
-	// fenced covers the stores that a fence.proxy.async has made visible to wgmma.
+	// fenced covers the stores that a fence.proxy.async has made visible to wgmma and bulk copies.
 	fenced clock
 }
 
@@ -96,6 +96,13 @@ func (w *warp) faultUnordered(lane, index int) {
 		w.fault(lane, "shared offset %d is the destination of the bulk copy at line %d, before a wait on its mbarrier", offset, c.line)
 	}
 	w.fault(lane, "race on shared offset %d: thread %d wrote it at line %d, with no barrier since", offset, c.actor, c.line)
+}
+
+// checkProxyFenced faults if the tensor cores or the copy engine might not see a cell's last write.
+func (w *warp) checkProxyFenced(lane, index int) {
+	if c := &w.shared.cells[index]; c.origin != bulkStore && !w.shared.fenced.covers(int(c.actor), c.time) {
+		w.fault(lane, "no fence.proxy.async since thread %d wrote shared offset %d at line %d", c.actor, index<<w.shared.shift, c.line)
+	}
 }
 
 // readShared checks a lane's read, records it as made by the given lanes, and returns the bytes.

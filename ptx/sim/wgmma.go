@@ -160,9 +160,7 @@ func (w *warp) holdShared(at uint64) *[16]byte {
 		if c.origin == unwritten || !w.follows(0, int(c.actor), c.time) {
 			w.faultUnordered(0, i)
 		}
-		if c.origin != bulkStore && !s.fenced.covers(int(c.actor), c.time) {
-			w.fault(0, "no fence.proxy.async since thread %d wrote shared offset %d at line %d", c.actor, offset, c.line)
-		}
+		w.checkProxyFenced(0, i)
 		c.inFlight++
 	}
 	return (*[16]byte)(s.data[offset:])
