@@ -10,7 +10,7 @@ import (
 	"github.com/midlayer/midlayer/transformer/internal/fixture"
 )
 
-// device is the CPU with a GPU's manners: reads arrive only at Sync. It can claim to be small.
+// device is a backend at its strictest: reads arrive only at Sync. It can claim to be small.
 type device struct {
 	tensor.Backend
 	batchTokens int
@@ -20,7 +20,11 @@ type device struct {
 }
 
 func newDevice(t testing.TB, threads, batchTokens int) *device {
-	d := &device{Backend: cpu.New(cpu.Options{Threads: threads}), batchTokens: batchTokens}
+	return wrap(t, cpu.New(cpu.Options{Threads: threads}), batchTokens)
+}
+
+func wrap(t testing.TB, backend tensor.Backend, batchTokens int) *device {
+	d := &device{Backend: backend, batchTokens: batchTokens}
 	t.Cleanup(func() {
 		if len(d.arrivals) > 0 {
 			t.Error("reads were left without a Sync")

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/midlayer/midlayer/tensor"
 	"github.com/midlayer/midlayer/transformer/internal/fixture"
 )
 
@@ -207,7 +208,7 @@ func wantError(t *testing.T, err error, want string) {
 }
 
 // overflowing returns a model whose arithmetic overflows on token 99 and on no other.
-func overflowing(t *testing.T) *Model {
+func overflowing(t *testing.T, backend tensor.Backend) *Model {
 	expected := fixture.Small(t, "llama-odd")
 	tensors := expected.Tensors()
 	edit := func(name string, change func(values []float32)) {
@@ -223,11 +224,13 @@ func overflowing(t *testing.T) *Model {
 		values[99*72] = 1
 	})
 	edit("model.layers.0.input_layernorm.weight", func(values []float32) { values[0] = math.MaxFloat32 })
-	return load(t, newDevice(t, 1, 4), expected.Folder(t, tensors), false)
+	return load(t, backend, expected.Folder(t, tensors), false)
 }
 
-func TestNonFiniteResultsNameTheirRow(t *testing.T) {
-	m := overflowing(t)
+func TestNonFiniteResultsNameTheirRow(t *testing.T) { checkNonFinite(t, newDevice(t, 1, 4)) }
+
+func checkNonFinite(t *testing.T, backend tensor.Backend) {
+	m := overflowing(t, backend)
 	prompts := [][]int32{{200, 5}, {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, {7, 8, 99, 9}, {3}}
 	var rows []Row
 	for _, prompt := range prompts {
@@ -250,6 +253,12 @@ func TestNonFiniteResultsNameTheirRow(t *testing.T) {
 	}
 	_, err := m.Generate(t.Context(), prompts, Generation{MaxTokens: 1})
 	check(err)
+
+	// What a failed call leaves in the cache must not reach the next one.
+	prompts[2] = slices.Repeat([]int32{99}, 40)
+	_, err = m.Generate(t.Context(), prompts, Generation{MaxTokens: 1})
+	check(err)
+	generate(t, m, [][]int32{make([]int32, 25)}, Generation{MaxTokens: 1})
 }
 
 func TestProgressAndCancellation(t *testing.T) {

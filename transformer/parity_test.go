@@ -35,8 +35,9 @@ func cpuLimits(expected *fixture.Expected) limits {
 	return own
 }
 
-// checkParity compares a model with the expected outputs of a variant, "none" or "nf4".
-func checkParity(t *testing.T, m *Model, expected *fixture.Expected, variant string, allowed limits) {
+// checkParity compares a model with the expected outputs of a variant, "none" or "nf4", and
+// returns the errors.
+func checkParity(t *testing.T, m *Model, expected *fixture.Expected, variant string, allowed limits) map[string]float64 {
 	t.Helper()
 	var rows []Row
 	for _, row := range expected.Rows {
@@ -63,6 +64,7 @@ func checkParity(t *testing.T, m *Model, expected *fixture.Expected, variant str
 		}
 	}
 	widths := map[string]int{"hidden": m.Config.Hidden, "mean": m.Config.Hidden, "logits": m.Config.Vocabulary}
+	distances := map[string]float64{}
 	for _, name := range slices.Sorted(maps.Keys(allowed)) {
 		want := expected.Outputs[variant+"."+name]
 		distance := fixture.Absolute(got[name], want)
@@ -70,10 +72,11 @@ func checkParity(t *testing.T, m *Model, expected *fixture.Expected, variant str
 			distance = fixture.Relative(got[name], want, width)
 		}
 		t.Logf("%s %s: error %.1e, limit %.1e", variant, name, distance, allowed[name])
-		if !(distance <= allowed[name]) {
+		if distances[name] = distance; !(distance <= allowed[name]) {
 			t.Errorf("%s %s is too far off", variant, name)
 		}
 	}
+	return distances
 }
 
 func checkGreedy(t *testing.T, m *Model, expected *fixture.Expected) {
@@ -133,6 +136,13 @@ func TestRealModel(t *testing.T) {
 	out := fixture.Oracle(t, folder, written)
 	t.Run("cpu", func(t *testing.T) {
 		checkCPU(t, newDevice(t, 0, 256), folder, fixture.Read(t, out, folder))
+	})
+	t.Run("gpu", func(t *testing.T) {
+		if *gpu == "" {
+			t.Skip("-gpu is not set")
+		}
+		expected := fixture.Read(t, out, folder)
+		checkParity(t, load(t, openGPU(t, 256), folder, true), expected, "nf4", gpuLimits(expected, 1))
 	})
 	t.Run("written by Quantize", func(t *testing.T) {
 		expected := fixture.Read(t, out, written)

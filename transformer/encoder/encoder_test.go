@@ -10,8 +10,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/midlayer/midlayer/cuda/device"
 	"github.com/midlayer/midlayer/tensor"
 	"github.com/midlayer/midlayer/tensor/cpu"
+	"github.com/midlayer/midlayer/tensor/tensortest"
 	"github.com/midlayer/midlayer/transformer/encoder"
 	"github.com/midlayer/midlayer/transformer/internal/fixture"
 )
@@ -42,6 +44,13 @@ func checkParity(t *testing.T, e *encoder.Encoder, expected *fixture.Expected, l
 func TestMatchesTransformers(t *testing.T) {
 	expected := fixture.Small(t, "bert")
 	checkParity(t, load(t, cpu.New(cpu.Options{}), expected.Folder(t, expected.Tensors())), expected, 1e-5)
+}
+
+func TestMatchesTransformersOnTheSimulator(t *testing.T) {
+	backend, err := device.Open("sim", device.Options{})
+	fixture.Must(t, err)
+	expected := fixture.Small(t, "bert")
+	checkParity(t, load(t, backend, expected.Folder(t, expected.Tensors())), expected, tensortest.Tolerance(backend.Info().Operand))
 }
 
 func TestRealModel(t *testing.T) {

@@ -1,0 +1,75 @@
+package transformer
+
+import (
+	"cmp"
+	"flag"
+	"slices"
+	"testing"
+
+	devices "github.com/midlayer/midlayer/cuda/device"
+	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/transformer/internal/fixture"
+)
+
+var gpu = flag.String("gpu", "", "a device, such as cuda or sim, that takes the simulator's place and runs the real model too")
+
+// openGPU returns the simulator, or the device that -gpu names.
+func openGPU(t *testing.T, batchTokens int) tensor.Backend {
+	backend, err := devices.Open(cmp.Or(*gpu, "sim"), devices.Options{})
+	fixture.Must(t, err)
+	return wrap(t, backend, batchTokens)
+}
+
+// gpuLimits are a multiple of the errors of transformers' own bfloat16 run.
+func gpuLimits(expected *fixture.Expected, multiple float64) limits {
+	own := limits{}
+	for _, name := range []string{"hidden", "attention_entropy", "logits"} {
+		own[name] = multiple * expected.BFloat16[name]
+	}
+	return own
+}
+
+// Both errors are rounding noise, and on four tiny rows either can be the larger. So the GPU must
+// be the closer over all families, and within a factor of two on each.
+func TestFamiliesOnTheGPU(t *testing.T) {
+	backend, ratios := openGPU(t, 48), map[string]float64{}
+	for _, name := range families {
+		t.Run(name, func(t *testing.T) {
+			expected := fixture.Small(t, name)
+			for output, distance := range checkParity(t, loadSmall(t, backend, name, true), expected, "nf4", gpuLimits(expected, 2)) {
+				ratios[output] += distance / expected.BFloat16[output] / float64(len(families))
+			}
+		})
+	}
+	for output, ratio := range ratios {
+		if t.Logf("%s: %.2f of the bfloat16 run's error", output, ratio); ratio > 1 {
+			t.Errorf("%s is further off than in transformers' bfloat16 run", output)
+		}
+	}
+}
+
+func TestNonFiniteResultsOnTheGPU(t *testing.T) { checkNonFinite(t, openGPU(t, 64)) }
+
+// Rounding can change a draw, so the CPU reads the GPU's samples and judges them.
+func TestGenerationOnTheGPU(t *testing.T) {
+	prompts := [][]int32{{256, 40, 41, 42, 43, 44, 45}, {256}, {256, 90}}
+	hooks := Hooks{Hidden: []HiddenHook{{[]int{1, 3}, Last}}}
+	m, judge := loadSmall(t, openGPU(t, 8), "mistral", true), loadSmall(t, newDevice(t, 1, 64), "mistral", true)
+	limit := gpuLimits(fixture.Small(t, "mistral"), 2)["hidden"]
+	settings := Generation{MaxTokens: 4, Samples: 2, Sampling: tensor.Sampling{Temperature: 1, TopK: 2}, Hooks: hooks}
+	for i, samples := range generate(t, m, prompts, settings) {
+		for _, sample := range samples {
+			tokens := slices.Clone(prompts[i])
+			for _, token := range sample.Tokens {
+				if distribution(t, judge, tokens, tensor.Sampling{Temperature: 1, TopK: 3, TopP: 1})[token] == 0 {
+					t.Errorf("%d is not among the likeliest tokens after %v", token, tokens)
+				}
+				tokens = append(tokens, token)
+			}
+			want := forward(t, judge, []Row{{Tokens: tokens}}, hooks)[0].Hidden[0]
+			if distance := fixture.Relative(slices.Concat(sample.Hidden[0]...), slices.Concat(want...), 64); !(distance <= limit) {
+				t.Errorf("the last state of %v is %.1e off", tokens, distance)
+			}
+		}
+	}
+}
