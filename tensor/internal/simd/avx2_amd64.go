@@ -3,8 +3,6 @@
 package simd
 
 var avx2 = Set{
-	Name: "AVX2",
-
 	affine:       affineAVX2,
 	addScaled:    addScaledAVX2,
 	multiply:     multiplyAVX2,
@@ -98,7 +96,7 @@ func productF16AVX2(c []float32, cStride int, a []float32, aStride, aStep int, b
 func productBF16AVX2(c []float32, cStride int, a []float32, aStride, aStep int, b []uint16, bStride, rows, depth int, add bool)
 
 //go:noescape
-func quantizeAVX2(dst []int16, scales, src []float32, tokens int, unit float32)
+func quantizeAVX2(dst []int16, notes []note, src []float32, tokens int, unit float32)
 
 //go:noescape
-func productNF4AVX2(sums []float32, inputs []int16, inputScales []float32, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format)
+func productNF4AVX2(sums []float32, inputs []int16, notes []note, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format)

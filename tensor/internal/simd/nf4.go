@@ -46,17 +46,23 @@ func NewFormat(codebook *[16]float32, scaleMap *[256]float32, offset float32) *F
 // Inputs are rows rounded to int16 for ProductNF4.
 type Inputs struct {
 	tokens int
-	values []int16   // [blocks, tokens, Block]
-	scales []float32 // [blocks, tokens]
+	values []int16 // [blocks, tokens, Block]
+	notes  []note  // [blocks, tokens]
+}
+
+// note goes with one block of one token.
+type note struct {
+	scale float32
+	_     int32 // the crossed kernels' correction
 }
 
 // Quantize fills dst from src for any matrix with the codebook of format. A block that holds NaN
 // or an infinity makes its row's products NaN or infinite.
 func (s *Set) Quantize(dst *Inputs, src Rows, tokens, blocks int, format *Format) {
 	dst.tokens = tokens
-	dst.values, dst.scales = Grow(&dst.values, blocks*tokens*Block), Grow(&dst.scales, blocks*tokens)
+	dst.values, dst.notes = Grow(&dst.values, blocks*tokens*Block), Grow(&dst.notes, blocks*tokens)
 	for token := range tokens {
-		s.quantize(dst.values[token*Block:], dst.scales[token:], src.Row(token, blocks*Block), tokens, format.unit/inputLimit)
+		s.quantize(dst.values[token*Block:], dst.notes[token:], src.Row(token, blocks*Block), tokens, format.unit/inputLimit)
 	}
 }
 
@@ -73,6 +79,6 @@ type Weights struct {
 func (s *Set) ProductNF4(sums []float32, inputs *Inputs, block int, weights Weights) {
 	blocks := len(weights.ScaleCodes) / Panel
 	from, to := block*inputs.tokens, (block+blocks)*inputs.tokens
-	s.productNF4(sums[:inputs.tokens*Panel], inputs.values[from*Block:to*Block], inputs.scales[from:to], inputs.tokens,
+	s.productNF4(sums[:inputs.tokens*Panel], inputs.values[from*Block:to*Block], inputs.notes[from:to], inputs.tokens,
 		weights.Codes[:blocks*BlockBytes], weights.ScaleCodes, weights.Factors, weights.Format)
 }

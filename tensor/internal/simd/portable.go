@@ -181,14 +181,14 @@ func widening(widen func(uint16) float32) func([]float32, int, []float32, int, i
 	}
 }
 
-// quantizePortable rounds one row, whose blocks lie tokens apart in dst and scales.
-func quantizePortable(dst []int16, scales, src []float32, tokens int, unit float32) {
+// quantizePortable rounds one row, whose blocks lie tokens apart in dst and notes.
+func quantizePortable(dst []int16, notes []note, src []float32, tokens int, unit float32) {
 	for block := range len(src) / Block {
 		values, peak := src[block*Block:][:Block], float32(leastPeak)
 		for _, x := range values {
 			peak = max(peak, x, -x)
 		}
-		scales[block*tokens] = peak * unit
+		notes[block*tokens].scale = peak * unit
 		factor := inputLimit / peak
 		for i := range values {
 			dst[block*tokens*Block+i] = int16(math.RoundToEven(float64(values[i&^7+inputOrder[i&7]] * factor)))
@@ -196,7 +196,7 @@ func quantizePortable(dst []int16, scales, src []float32, tokens int, unit float
 	}
 }
 
-func productNF4Portable(sums []float32, inputs []int16, inputScales []float32, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format) {
+func productNF4Portable(sums []float32, inputs []int16, notes []note, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format) {
 	// Two outputs share each 64-bit multiplication; neither half of the sum overflows.
 	var pairs [Block]int64
 	for block := range len(scaleCodes) / Panel {
@@ -216,7 +216,7 @@ func productNF4Portable(sums []float32, inputs []int16, inputScales []float32, t
 				for k := 0; k < Block; k += 4 {
 					sum += pairs[k]*int64(x[k]) + pairs[k+1]*int64(x[k+1]) + pairs[k+2]*int64(x[k+2]) + pairs[k+3]*int64(x[k+3])
 				}
-				scale := inputScales[block*tokens+token]
+				scale := notes[block*tokens+token].scale
 				sums[token*Panel+j] += float32(int32(sum)) * scale * first
 				sums[token*Panel+j+1] += float32(int32((sum+1<<31)>>32)) * scale * second
 			}

@@ -2,13 +2,23 @@ package simd
 
 import "golang.org/x/sys/cpu"
 
-func vectorSets() (sets []*Set) {
+func vectorSets() []*Set {
+	x86 := &cpu.X86
 	// Every processor with these two also has F16C.
-	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
+	if !x86.HasAVX2 || !x86.HasFMA {
 		return nil
 	}
-	if x := &cpu.X86; x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ && x.HasAVX512VL && x.HasAVX512VNNI {
-		sets = append(sets, &avx512)
+	narrow, wide, wideAMD := avx2, avx512, avx512
+	narrow.Name, wide.Name, wideAMD.Name = "AVX2", "AVX-512", "AVX-512 for AMD"
+	wideAMD.quantize, wideAMD.productNF4 = crossed.quantize, crossed.productNF4
+	switch {
+	case !(x86.HasAVX512F && x86.HasAVX512BW && x86.HasAVX512DQ && x86.HasAVX512VL && x86.HasAVX512VNNI):
+		return []*Set{&narrow}
+	case vendor() == 'A'|'u'<<8|'t'<<16|'h'<<24: // AuthenticAMD
+		return []*Set{&wideAMD, &wide, &narrow}
 	}
-	return append(sets, &avx2)
+	return []*Set{&wide, &wideAMD, &narrow}
 }
+
+// vendor returns the first four letters of the name that CPUID gives the processor's maker.
+func vendor() uint32

@@ -36,8 +36,8 @@ type Set struct {
 	productF16  func(c []float32, cStride int, a []float32, aStride, aStep int, b []uint16, bStride, rows, depth int, add bool)
 	productBF16 func(c []float32, cStride int, a []float32, aStride, aStep int, b []uint16, bStride, rows, depth int, add bool)
 
-	quantize   func(dst []int16, scales, src []float32, tokens int, unit float32)
-	productNF4 func(sums []float32, inputs []int16, inputScales []float32, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format)
+	quantize   func(dst []int16, notes []note, src []float32, tokens int, unit float32)
+	productNF4 func(sums []float32, inputs []int16, notes []note, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format)
 }
 
 // Available returns the sets that this machine can run, the fastest first.

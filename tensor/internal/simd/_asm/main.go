@@ -25,6 +25,9 @@ const (
 	inputLimit = 8191
 	leastPeak  = 0x1p-100
 
+	noteBytes      = 8
+	noteCorrection = 4
+
 	// The offsets of the fields of Format.
 	formatLevels = 0
 	formatLow    = 32
@@ -71,7 +74,7 @@ type kernel struct {
 	body            func()
 }
 
-func kernels(t target) []kernel {
+func floatKernels(t target) []kernel {
 	const move = "(dst []float32, dstStride int, src []float32, srcStride, rows int)"
 	const product = "(c []float32, cStride int, a []float32, aStride, aStep int, b []%s, bStride, rows, depth int, add bool)"
 	return append(vectorKernels(t),
@@ -81,46 +84,56 @@ func kernels(t target) []kernel {
 		kernel{"productF32", fmt.Sprintf(product, "float32"), func() { t.product(f32) }},
 		kernel{"productF16", fmt.Sprintf(product, "uint16"), func() { t.product(f16) }},
 		kernel{"productBF16", fmt.Sprintf(product, "uint16"), func() { t.product(bf16) }},
-		kernel{"quantize", "(dst []int16, scales, src []float32, tokens int, unit float32)", t.quantize},
-		kernel{"productNF4", "(sums []float32, inputs []int16, inputScales []float32, tokens int, " +
-			"codes, scaleCodes []byte, factors *[32]float32, format *Format)", t.productNF4},
 	)
+}
+
+func nf4Kernels(t target) []kernel {
+	return []kernel{
+		{"quantize", "(dst []int16, notes []note, src []float32, tokens int, unit float32)", t.quantize},
+		{"productNF4", "(sums []float32, inputs []int16, notes []note, tokens int, " +
+			"codes, scaleCodes []byte, factors *[32]float32, format *Format)", t.productNF4},
+	}
 }
 
 func main() {
 	dir := flag.String("dir", ".", "the folder of package simd")
 	flag.Parse()
-	for _, set := range []struct {
-		name, arch string
-		target     target
-	}{
-		{"AVX2", "amd64", newX86(8)},
-		{"AVX-512", "amd64", newX86(16)},
+	all := func(t target) []kernel { return append(floatKernels(t), nf4Kernels(t)...) }
+	for _, set := range []set{
+		{"AVX2", "amd64", newX86(8, false), all},
+		{"AVX512", "amd64", newX86(16, false), all},
+		{"Crossed", "amd64", newX86(16, true), nf4Kernels},
 	} {
-		if err := generate(*dir, set.name, set.arch, set.target); err != nil {
+		if err := set.generate(*dir); err != nil {
 			log.Fatalf("%s: %v", set.name, err)
 		}
 	}
 }
 
-func generate(dir, name, arch string, t target) error {
-	suffix := strings.ReplaceAll(name, "-", "")
+// set becomes a variable of type simd.Set, in a Go file and an assembly file of its name.
+type set struct {
+	name, arch string
+	target     target
+	kernels    func(target) []kernel
+}
+
+func (s set) generate(dir string) error {
 	var fields, declarations bytes.Buffer
-	for _, k := range kernels(t) {
-		t.function(k.name+suffix, k.signature, k.body)
-		fmt.Fprintf(&fields, "%s: %s,\n", k.name, k.name+suffix)
-		fmt.Fprintf(&declarations, "\n//go:noescape\nfunc %s%s\n", k.name+suffix, k.signature)
+	for _, k := range s.kernels(s.target) {
+		s.target.function(k.name+s.name, k.signature, k.body)
+		fmt.Fprintf(&fields, "%s: %s,\n", k.name, k.name+s.name)
+		fmt.Fprintf(&declarations, "\n//go:noescape\nfunc %s%s\n", k.name+s.name, k.signature)
 	}
-	assembly, err := t.assembly()
+	assembly, err := s.target.assembly()
 	if err != nil {
 		return err
 	}
-	variable := strings.ToLower(suffix)
-	source, err := format.Source(fmt.Appendf(nil, "%spackage simd\n\nvar %s = Set{\nName: %q,\n\n%s}\n%s", header, variable, name, &fields, &declarations))
+	variable := strings.ToLower(s.name)
+	source, err := format.Source(fmt.Appendf(nil, "%spackage simd\n\nvar %s = Set{\n%s}\n%s", header, variable, &fields, &declarations))
 	if err != nil {
 		return err
 	}
-	base := filepath.Join(dir, variable+"_"+arch)
+	base := filepath.Join(dir, variable+"_"+s.arch)
 	if err := os.WriteFile(base+".go", source, 0o644); err != nil {
 		return err
 	}

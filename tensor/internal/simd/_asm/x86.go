@@ -19,9 +19,10 @@ import (
 // x86 generates AVX2 with 8 lanes, or AVX-512 with 16.
 type x86 struct {
 	*build.Context
-	width  int // lanes
-	labels int
-	tables map[string]Mem
+	width   int  // lanes
+	crossed bool // see x86_crossed.go
+	labels  int
+	tables  map[string]Mem
 
 	// The state of an element-wise loop.
 	index reg.Register
@@ -29,8 +30,8 @@ type x86 struct {
 	done  string
 }
 
-func newX86(lanes int) *x86 {
-	return &x86{Context: build.NewContext(), width: lanes, tables: map[string]Mem{}}
+func newX86(lanes int, crossed bool) *x86 {
+	return &x86{Context: build.NewContext(), width: lanes, crossed: crossed, tables: map[string]Mem{}}
 }
 
 func (x *x86) wide() bool { return x.width == 16 }
@@ -43,7 +44,7 @@ func (x *x86) vectors() int { return panel / x.width }
 func (x *x86) function(name, signature string, body func()) {
 	x.labels = 0
 	x.Function(name)
-	x.SignatureExpr("func" + strings.ReplaceAll(signature, "*Format", "*byte"))
+	x.SignatureExpr("func" + strings.NewReplacer("*Format", "*byte", "[]note", "[]uint64").Replace(signature))
 	body()
 	x.VZEROUPPER()
 	x.RET()

@@ -11,8 +11,8 @@ import (
 const prefetchBytes = 2048
 
 func (x *x86) quantize() {
-	dst, scales, src := x.base("dst"), x.base("scales"), x.base("src")
-	dstStep, scalesStep := x.scaled("tokens", 2*block), x.scaled("tokens", 4)
+	dst, notes, src := x.base("dst"), x.base("notes"), x.base("src")
+	dstStep, notesStep := x.scaled("tokens", 2*block), x.scaled("tokens", noteBytes)
 	unit, magnitude := x.argument("unit"), x.bits(1<<31-1)
 	least, limit := x.bits(math.Float32bits(leastPeak)), x.bits(math.Float32bits(inputLimit))
 	// Packing interleaves its two sources four words at a time.
@@ -32,7 +32,7 @@ func (x *x86) quantize() {
 			peak = x.apply(largerInt, peak, x.apply(and, v, magnitude))
 		}
 		peak = x.across(largerInt, peak)
-		x.VMOVSS(x.apply(multiply, peak, unit).(reg.VecVirtual).AsX(), at(scales, 0))
+		x.VMOVSS(x.apply(multiply, peak, unit).(reg.VecVirtual).AsX(), at(notes, 0))
 		factor := x.apply(divide, limit, peak)
 		for _, v := range values {
 			x.update(multiply, v, factor)
@@ -49,9 +49,12 @@ func (x *x86) quantize() {
 			}
 			x.VMOVUPS(v, at(dst, i/2*x.size()))
 		}
+		if x.crossed {
+			x.VMOVSS(x.inputCorrection(values[0], values[2]).AsX(), at(notes, noteCorrection))
+		}
 		x.advance(src, 4*block)
 		x.ADDQ(dstStep, dst)
-		x.ADDQ(scalesStep, scales)
+		x.ADDQ(notesStep, notes)
 	})
 }
 
@@ -68,16 +71,19 @@ const (
 // nf4Kernel holds the registers that last through productNF4.
 type nf4Kernel struct {
 	*x86
-	inputs, inputScales, codes, scaleCodes, format reg.Register
-	// On the stack: a block's scales, and then its levels.
+	inputs, notes, codes, scaleCodes, format reg.Register
+	// On the stack: a block's scales, its corrections and its levels.
 	scratch reg.Register
 }
 
-const scratchLevels = 4 * panel
+const (
+	scratchCorrections = 4 * panel
+	scratchLevels      = 8 * panel
+)
 
 // productNF4 expands codes in registers for a few tokens, and once onto the stack for more.
 func (x *x86) productNF4() {
-	k := nf4Kernel{x, x.base("inputs"), x.base("inputScales"), x.base("codes"), x.base("scaleCodes"), x.number("format"), x.GP64()}
+	k := nf4Kernel{x, x.base("inputs"), x.base("notes"), x.base("codes"), x.base("scaleCodes"), x.number("format"), x.GP64()}
 	x.LEAQ(x.AllocLocal(scratchLevels+groups*steps*stepBytes+64).Offset(63), k.scratch)
 	x.ANDQ(I8(-64), k.scratch)
 	eachBlock := func(body func(sums reg.Register)) {
@@ -101,6 +107,9 @@ func (x *x86) productNF4() {
 		k.eachGroup(func(vector, step int, v reg.VecVirtual) {
 			x.VMOVUPS(v, at(levels, scratchLevels+step*stepBytes+vector*x.size()))
 		}, func() { x.advance(levels, steps*stepBytes) })
+		if x.crossed {
+			k.correctLevels()
+		}
 		x.tiles(x.number("tokens"), x.tallest(), func(height int) {
 			x.strips(height, func(first, count int) { k.tile(sums, height, first, count) })
 			k.pass(sums, height)
@@ -113,28 +122,59 @@ func (x *x86) productNF4() {
 func (k nf4Kernel) pass(sums reg.Register, tokens int) {
 	k.advance(sums, tokens*4*panel)
 	k.advance(k.inputs, tokens*tokenBytes)
-	k.advance(k.inputScales, tokens*4)
+	k.advance(k.notes, tokens*noteBytes)
 }
 
 func (k nf4Kernel) decodeScales() {
 	factors, offset := k.number("factors"), k.broadcast(at(k.format, formatOffset))
-	for i := range k.vectors() {
-		codes, scale, all := k.register(), k.register(), k.mask()
-		k.VPMOVZXBD(at(k.scaleCodes, i*k.width), codes)
-		k.zero(scale)
-		entries := Mem{Base: k.format, Disp: formatMap, Index: codes, Scale: 4}
-		if k.wide() {
-			k.KMOVW(k.table([]int32{-1}), all)
-			k.VGATHERDPS(entries, all, scale)
-		} else {
-			k.VPCMPEQD(codes, codes, all)
-			k.VGATHERDPS(all, entries, scale)
-		}
+	// Gather instructions would take as long as the rest of a block for one token.
+	lookUp := k.mapByLoading
+	if k.wide() {
+		lookUp = k.mapByPermuting
+	}
+	for i, scale := range lookUp() {
 		k.VFMADD132PS(at(factors, i*k.size()), offset, scale)
 		k.VMOVUPS(scale, at(k.scratch, i*k.size()))
 	}
 	k.PREFETCHT0(at(k.scaleCodes, 256))
 	k.advance(k.scaleCodes, panel)
+}
+
+func (k nf4Kernel) mapByLoading() []reg.VecVirtual {
+	return tabulate(k.vectors(), func(i int) (values reg.VecVirtual) {
+		for lane := range k.width {
+			code := k.GP64()
+			k.MOVBQZX(at(k.scaleCodes, i*k.width+lane), code)
+			entry := k.broadcast(Mem{Base: k.format, Disp: formatMap, Index: code, Scale: 4})
+			if lane == 0 {
+				values = entry
+			} else {
+				k.VPBLENDD(U8(1<<lane), entry, values, values)
+			}
+		}
+		return values
+	})
+}
+
+// mapByPermuting looks the codes up in each 32 entries of the map, and chooses by their other bits.
+func (k nf4Kernel) mapByPermuting() []reg.VecVirtual {
+	return tabulate(k.vectors(), func(i int) reg.VecVirtual {
+		codes := k.register()
+		k.VPMOVZXBD(at(k.scaleCodes, i*k.width), codes)
+		found := tabulate(8, func(part int) reg.VecVirtual {
+			entries := k.fetch(at(k.format, formatMap+part*128))
+			k.VPERMT2PS(at(k.format, formatMap+part*128+64), codes, entries)
+			return entries
+		})
+		for distance := 1; distance < len(found); distance *= 2 {
+			isSet := k.K()
+			k.VPTESTMD_BCST(k.table([]int32{32 * int32(distance)}), codes, isSet)
+			for part := 0; part < len(found); part += 2 * distance {
+				k.VMOVAPS(found[part+distance], isSet, found[part])
+			}
+		}
+		return found[0]
+	})
 }
 
 // eachGroup emits a loop over a block's codes that hands each vector of levels to use.
@@ -235,27 +275,46 @@ func (k nf4Kernel) direct(sums reg.Register, tokens int) {
 
 // tile multiplies some vectors of a block from its levels on the stack.
 func (k nf4Kernel) tile(sums reg.Register, height, first, count int) {
-	totals, inputs, levels, ahead := k.zeros(height*count), k.duplicate(k.inputs), k.duplicate(k.scratch), k.duplicate(k.inputs)
-	k.repeatTimes(groups, func() {
-		if share := height * tokenBytes / groups; first == 0 && height == k.tallest() {
+	inputs, levels, ahead := k.duplicate(k.inputs), k.duplicate(k.scratch), k.duplicate(k.inputs)
+	weights := func(step int) []reg.VecVirtual {
+		return tabulate(count, func(i int) reg.VecVirtual {
+			return k.fetch(at(levels, scratchLevels+step*stepBytes+(first+i)*k.size()))
+		})
+	}
+	pair := func(token, step int) reg.VecVirtual { return k.broadcast(at(inputs, token*tokenBytes+4*step)) }
+	var totals []reg.VecVirtual
+	span := steps
+	if k.crossed {
+		totals, span = k.corrections(height), crossSpan
+	} else {
+		totals = k.zeros(height * count)
+	}
+	k.repeatTimes(groups*steps/span, func() {
+		if share := height * 4 * span; first == 0 && height == k.tallest() {
 			for line := 0; line < share; line += 64 {
 				k.PREFETCHT0(at(ahead, height*tokenBytes+line))
 			}
 			k.advance(ahead, share)
 		}
-		for step := range steps {
-			weights := tabulate(count, func(i int) reg.VecVirtual {
-				return k.fetch(at(levels, scratchLevels+step*stepBytes+(first+i)*k.size()))
-			})
+		for step := 0; step < span; step++ {
+			these := weights(step)
+			if k.crossed && crosses(step) {
+				next := weights(step + 1)
+				for token := range height {
+					k.accumulateCrossed(totals[token*count:], pair(token, step), pair(token, step+1), these, next)
+				}
+				step++
+				continue
+			}
 			for token := range height {
-				pair := k.broadcast(at(inputs, token*tokenBytes+4*step))
-				for i, weight := range weights {
-					k.accumulate(totals[token*count+i], weight, pair)
+				input := pair(token, step)
+				for i, weight := range these {
+					k.accumulate(totals[token*count+i], weight, input)
 				}
 			}
 		}
-		k.advance(inputs, 4*steps)
-		k.advance(levels, steps*stepBytes)
+		k.advance(inputs, 4*span)
+		k.advance(levels, span*stepBytes)
 	})
 	k.finish(sums, totals, first, count)
 }
@@ -264,7 +323,7 @@ func (k nf4Kernel) tile(sums reg.Register, height, first, count int) {
 func (k nf4Kernel) finish(sums reg.Register, totals []reg.VecVirtual, first, count int) {
 	scales := tabulate(count, func(i int) reg.VecVirtual { return k.fetch(at(k.scratch, (first+i)*k.size())) })
 	for token := range len(totals) / count {
-		inputScale := k.broadcast(at(k.inputScales, 4*token))
+		inputScale := k.broadcast(at(k.notes, noteBytes*token))
 		for i, total := range totals[token*count:][:count] {
 			home := at(sums, token*4*panel+(first+i)*k.size())
 			k.VCVTDQ2PS(total, total)

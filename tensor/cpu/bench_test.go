@@ -1,0 +1,135 @@
+package cpu
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/midlayer/midlayer/safetensors"
+	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/tensor/tensortest"
+)
+
+// Benchmarks take their threads from -cpu. GODEBUG=cpu.avx512f=off times the AVX2 kernels.
+
+func startBest(b *testing.B) *Backend {
+	backend := New(Options{})
+	b.Cleanup(func() { backend.Close() })
+	return backend
+}
+
+// BenchmarkMatMul cycles through enough copies of a layer that the weights come from memory.
+func BenchmarkMatMul(b *testing.B) {
+	const footprint = 96 << 20
+	for _, shape := range []struct {
+		kind       string
+		rows, cols int
+	}{{"nf4", 3072, 576}, {"nf4", 576, 1536}, {"nf4", 4096, 4096}, {"nf4", 4096, 14336}, {"bf16", 49152, 576}} {
+		b.Run(fmt.Sprintf("%s/%dx%d", shape.kind, shape.rows, shape.cols), func(b *testing.B) {
+			backend := startBest(b)
+			part, bytes := tensor.Part{NF4: tensortest.RandomNF4(shape.rows, shape.cols, 1)}, shape.rows*shape.cols*33/64
+			if shape.kind == "bf16" {
+				part, bytes = tensor.Part{Dense: tensortest.RandomDense(safetensors.BF16, shape.rows, shape.cols, 1)}, shape.rows*shape.cols*2
+			}
+			layers := make([]tensor.Linear, ceilDiv(footprint, bytes))
+			for i := range layers {
+				layers[i] = must(backend.NewLinear(tensor.LinearSpec{Parts: []tensor.Part{part}}))
+			}
+			for _, tokens := range []int{1, 4, 10, 64, 480} {
+				src, dst := random(backend, tensor.Operand, tokens, shape.cols), random(backend, tensor.Float32, tokens, shape.rows)
+				b.Run(fmt.Sprint("tokens=", tokens), func(b *testing.B) {
+					for i := 0; b.Loop(); i++ {
+						backend.MatMul(dst, src, layers[i%len(layers)], tensor.Store)
+					}
+					perNanosecond := float64(b.N) / float64(b.Elapsed())
+					b.ReportMetric(float64(2*tokens*shape.rows*shape.cols)*perNanosecond, "GOP/s")
+					b.ReportMetric(float64(bytes)*perNanosecond, "GB/s")
+				})
+			}
+		})
+	}
+}
+
+func BenchmarkNewLinear(b *testing.B) {
+	const rows, cols = 4096, 4096
+	for name, part := range map[string]tensor.Part{
+		"nf4":  {NF4: tensortest.RandomNF4(rows, cols, 1)},
+		"bf16": {Dense: tensortest.RandomDense(safetensors.BF16, rows, cols, 1)},
+	} {
+		b.Run(name, func(b *testing.B) {
+			backend := startBest(b)
+			b.SetBytes(2 * rows * cols) // as the bfloat16 source
+			for b.Loop() {
+				must(backend.NewLinear(tensor.LinearSpec{Parts: []tensor.Part{part}})).Free()
+			}
+		})
+	}
+}
+
+// BenchmarkBlocks runs the 30 blocks of SmolLM2-135M's shape, with no embedding or output head.
+func BenchmarkBlocks(b *testing.B) {
+	backend := startBest(b)
+	shape := blockShape{tensor.Heads{Query: 9, KeyValue: 3, Dim: 64}, 576, 1536}
+	var blocks []*block
+	for range 30 {
+		blocks = append(blocks, newBlock(backend, shape, 9000))
+	}
+	// fans gives prefixes, each with branches that already hold some tokens and now take more.
+	fans := func(count, prefix, branches, held, tokens int) (runs []tensor.Run) {
+		slot := 0
+		for range count {
+			shared := tensor.Span{Slot: slot, Len: prefix}
+			if slot += prefix; held == 0 {
+				runs = append(runs, tensor.Run{Path: []tensor.Span{shared}, Tokens: prefix})
+			}
+			for range branches {
+				runs = append(runs, tensor.Run{Path: []tensor.Span{shared, {Slot: slot, Len: held + tokens}}, Tokens: tokens})
+				slot += held + tokens
+			}
+		}
+		return runs
+	}
+	for _, work := range []struct {
+		name string
+		runs []tensor.Run
+	}{
+		{"short-rows", fans(12, 16, 2, 0, 12)},
+		{"prefill-512", fans(1, 512, 0, 0, 0)},
+		{"after-8000", fans(1, 1, 1, 8000, 240)},
+		{"decode-240", fans(24, 16, 10, 32, 1)},
+		{"decode-10", fans(1, 16, 10, 32, 1)},
+		{"decode-1", fans(1, 16, 1, 64, 1)},
+	} {
+		b.Run(work.name, func(b *testing.B) {
+			pass := newPass(backend, shape, work.runs)
+			inputs := normal(pass.state.Rows * shape.width)
+			for b.Loop() {
+				backend.Write(pass.state, inputs)
+				for _, block := range blocks {
+					pass.run(block)
+				}
+			}
+			b.ReportMetric(float64(b.N*pass.state.Rows)/b.Elapsed().Seconds(), "tokens/s")
+		})
+	}
+}
+
+func BenchmarkSample(b *testing.B) {
+	const rows, vocabulary = 100, 49152
+	backend := startBest(b)
+	logits := random(backend, tensor.Float32, rows, vocabulary)
+	dst, keys := must(backend.New(tensor.Int32, rows, 1)), must(backend.New(tensor.Int32, rows, 2))
+	values := make([]int32, 2*rows)
+	for i := range values {
+		values[i] = rand.Int32()
+	}
+	backend.WriteInts(keys, values)
+	for _, sampling := range []tensor.Sampling{{TopP: 1}, {Temperature: 0.7, TopP: 0.95}, {Temperature: 0.7, TopK: 50, TopP: 0.95}} {
+		b.Run(fmt.Sprintf("t=%v,k=%d,p=%v", sampling.Temperature, sampling.TopK, sampling.TopP), func(b *testing.B) {
+			for b.Loop() {
+				backend.Sample(dst, logits, keys, sampling)
+			}
+			b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*rows), "µs/row")
+		})
+	}
+}
