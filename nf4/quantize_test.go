@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -183,18 +184,42 @@ func TestQuantizeRefusesOtherTensors(t *testing.T) {
 	}
 }
 
-// The matrix has the shape of Llama 3 8B's largest projections, and fits in no cache.
-func BenchmarkQuantize(b *testing.B) {
+// largeMatrix has the shape of Llama 3 8B's largest projections.
+func largeMatrix(dtype safetensors.DType) safetensors.Tensor {
 	const rows, cols = 14336, 4096
+	weights := encode(dtype, normal(1, rows*cols/16, 0.02), rows, cols)
+	weights.Data = slices.Repeat(weights.Data, 16)
+	return weights
+}
+
+func BenchmarkQuantize(b *testing.B) {
 	for _, dtype := range floatTypes {
 		b.Run(string(dtype), func(b *testing.B) {
-			weights := encode(dtype, normal(1, rows*cols/16, 0.02), rows, cols)
-			weights.Data = slices.Repeat(weights.Data, 16)
+			weights := largeMatrix(dtype)
 			b.SetBytes(int64(len(weights.Data)))
 			for b.Loop() {
 				mustQuantize(b, weights)
 			}
 		})
+	}
+}
+
+// Loading adds the cost of mapping a file's pages and dropping them again.
+func BenchmarkQuantizeFromFile(b *testing.B) {
+	path := filepath.Join(b.TempDir(), "weights.safetensors")
+	if err := safetensors.Save(path, map[string]safetensors.Tensor{"w": largeMatrix(safetensors.BF16)}, nil); err != nil {
+		b.Fatal(err)
+	}
+	file, err := safetensors.Open(path)
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer file.Close()
+	weights, _ := file.Tensor("w")
+	b.SetBytes(int64(len(weights.Data)))
+	for b.Loop() {
+		mustQuantize(b, weights)
+		file.Release("w")
 	}
 }
 

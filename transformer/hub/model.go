@@ -223,6 +223,8 @@ func (r *repository) explain(err error) error {
 		return fmt.Errorf("it has no revision %q", r.revision)
 	case refusal.status == 401 && r.Token != "" && strings.HasPrefix(refusal.message, "Invalid credentials"):
 		return errors.New("the Hub refused your token; replace or unset HF_TOKEN or the token file")
+	case refusal.lookup && refusal.status == 404 && refusal.code == "" && r.revision != "main": // mirrors send no code
+		return fmt.Errorf("no such model, or it has no revision %q (%w)", r.revision, err)
 	case refusal.lookup && slices.Contains([]int{401, 403, 404}, refusal.status):
 		return fmt.Errorf("no such folder, and no such model that you may read: check the name, or set HF_TOKEN for a private model (%w)", err)
 	}

@@ -225,6 +225,7 @@ func TestRefusals(t *testing.T) {
 		"expired token":     {token: secret, prepare: always(401, "X-Error-Message", "Invalid credentials in Authorization header", ""), want: "refused your token"},
 		"two-line token":    {token: secret + "\nmore", want: "HF_TOKEN"},
 		"mirror's refusal":  {prepare: always(403, "Server", "mirror", "Not on\nthe \x1b[31mlist"), want: `Not on\nthe`},
+		"mirror's revision": {model: modelName + "@v9", prepare: always(404, "Server", "mirror", ""), want: `no revision "v9"`},
 		"long rate limit":   {prepare: always(429, "RateLimit", `"api";r=0;t=240`, ""), want: "try again in 4m0s"},
 		"long Retry-After":  {prepare: always(503, "Retry-After", "3600", ""), want: "try again in 1h"},
 		"commit is a path":  {prepare: always(200, "Server", "odd", `{"sha": "../../x"}`), want: "named no commit"},
