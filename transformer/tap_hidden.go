@@ -38,7 +38,7 @@ func (s *selection) pool(backend tensor.Backend, dst, src tensor.Tensor, from, t
 type hiddenTap struct {
 	HiddenHook
 	selection
-	states []float32 // [layers, groups, hidden]; captures are views of it
+	views [][][]float32 // each row's entry in its capture
 }
 
 func (p *pass) newHiddenTap(hook HiddenHook, captures []Capture) *hiddenTap {
@@ -51,22 +51,10 @@ func (p *pass) newHiddenTap(hook HiddenHook, captures []Capture) *hiddenTap {
 	if hook.Pool == EveryToken {
 		tap.selection = selectEach(tap.members)
 	}
-	width, layers := p.Config.Hidden, len(hook.Layers)
-	tap.states = make([]float32, layers*tap.len()*width)
-	views := make([][]float32, len(p.branches)*layers)
-	group := 0
+	room := make([][]float32, len(p.branches)*len(hook.Layers))
 	for _, b := range p.branches {
-		count := 1
-		if hook.Pool == EveryToken {
-			count = len(b.Tokens) - b.Start
-		}
-		own := take(&views, layers)
-		for i := range own {
-			rest := tap.states[(i*tap.len()+group)*width:]
-			own[i] = take(&rest, count*width)
-		}
-		captures[b.index].Hidden = append(captures[b.index].Hidden, own)
-		group += count
+		own := take(&room, len(hook.Layers))
+		tap.views, captures[b.index].Hidden = append(tap.views, own), append(captures[b.index].Hidden, own)
 	}
 	return tap
 }
@@ -74,20 +62,27 @@ func (p *pass) newHiddenTap(hook HiddenHook, captures []Capture) *hiddenTap {
 // captureHidden pools the residual stream for the hooks on a layer and reads it into place.
 func (p *pass) captureHidden(layer int) {
 	for _, tap := range p.hidden {
-		reduction := tensor.Mean
-		if tap.Pool == Max {
-			reduction = tensor.Max
-		}
 		for i, wanted := range tap.Layers {
-			if wanted != layer {
-				continue
-			}
-			rest := tap.states[i*tap.len()*p.Config.Hidden:]
-			for from, to := range pieces(0, tap.len(), p.size) {
-				pooled := tap.pool(p.backend, p.pooled, p.residual, from, to, reduction)
-				p.backend.Read(take(&rest, pooled.Rows*pooled.Cols), pooled)
+			if wanted == layer {
+				p.readHidden(tap, i)
 			}
 		}
+	}
+}
+
+// readHidden allocates as late as it can: clearing memory then overlaps with the device's work.
+func (p *pass) readHidden(tap *hiddenTap, entry int) {
+	width, reduction := p.Config.Hidden, tensor.Mean
+	if tap.Pool == Max {
+		reduction = tensor.Max
+	}
+	states := make([]float32, tap.len()*width)
+	for from, to := range pieces(0, tap.len(), p.size) {
+		p.backend.Read(states[from*width:to*width], tap.pool(p.backend, p.pooled, p.residual, from, to, reduction))
+	}
+	for row, b := range p.branches {
+		tokens := len(b.Tokens) - b.focusStart(tap.Pool == EveryToken)
+		tap.views[row][entry] = take(&states, tokens*width)
 	}
 }
 
