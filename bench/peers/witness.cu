@@ -97,10 +97,7 @@ extern "C" __global__ void intrinsics(unsigned *first, unsigned *second, unsigne
   for (int width = 4; width <= 32; width *= 8) {
     put(__shfl_sync(all, x, y % 32, width));
     put(__shfl_xor_sync(all, x, 3, width));
-    put(__shfl_up_sync(all, x, 3, width));
-    put(__shfl_down_sync(all, x, 3, width));
   }
-  put(__ballot_sync(all, x < y));
   put(__byte_perm(x, y, x));
   put(__dp4a(x, y, x));
   put(__floats2bfloat162_rn(float(x & 0xfff), float(y & 0xfff)));

@@ -163,9 +163,7 @@ def intrinsics(ptx: str) -> Witness:
     rows: list[NDArray[Any]] = []
     for width in (4, 32):
         seat = lane % width
-        sources = (y % width, seat ^ 3, np.where(seat >= 3, seat - 3, seat), np.where(seat + 3 < width, seat + 3, seat))
-        rows += [x[lane - seat + source] for source in sources]
-    rows.append(np.full(32, ((x < y) << lane).sum()))
+        rows += [x[lane - seat + y % width], x[lane ^ 3]]
     x_bytes, y_bytes = x.view(np.uint8).reshape(32, 4), y.view(np.uint8).reshape(32, 4)
     selectors = x[:, None] >> 4 * np.arange(4) & 7
     rows.append(np.take_along_axis(np.hstack([x_bytes, y_bytes]), selectors, axis=1).view(np.uint32))

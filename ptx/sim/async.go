@@ -12,7 +12,7 @@ type asyncCopy struct {
 func copyAsync(d *decoder) {
 	d.need("async")
 	d.since(80, 70)
-	switch d.take("bulk", "commit_group", "wait_group", "wait_all") {
+	switch d.take("bulk", "commit_group", "wait_group") {
 	case "bulk":
 		copyBulk(d)
 	case "commit_group":
@@ -24,8 +24,6 @@ func copyAsync(d *decoder) {
 	case "wait_group":
 		recent := int32(d.immediate())
 		d.in.run = func(w *warp, active uint32) { w.awaitCopies(active, recent) }
-	case "wait_all":
-		d.in.run = func(w *warp, active uint32) { w.awaitCopies(active, -1) }
 	default:
 		startCopy(d)
 	}
@@ -33,10 +31,9 @@ func copyAsync(d *decoder) {
 
 func startCopy(d *decoder) {
 	d.needShared()
-	d.need("global")
-	cache := d.oneOf("cg", "ca")
+	d.need("global", "cg")
 	to, from, size := d.address(b32), d.address(b64), d.immediate()
-	if size != 16 && (cache == "cg" || size != 4 && size != 8) {
+	if size != 16 {
 		d.fail("%s cannot copy %d bytes", d.opcode, size)
 	}
 	d.noteSharedStore(size)
@@ -90,18 +87,7 @@ func (w *warp) awaitCopies(lanes uint32, recent int32) {
 
 func copyBulk(d *decoder) {
 	d.since(90, 80)
-	d.need("global")
-	if d.has("prefetch") {
-		d.need("L2")
-		from, size := d.address(b64), d.source(b32)
-		d.in.run = func(w *warp, active uint32) {
-			for ; active != 0; active &= active - 1 {
-				w.bulkSize(first(active), from, size)
-			}
-		}
-		return
-	}
-	d.need("shared::cluster", "mbarrier::complete_tx::bytes")
+	d.need("shared::cluster", "global", "mbarrier::complete_tx::bytes")
 	to, from, size, signal := d.address(b32), d.address(b64), d.source(b32), d.address(b32)
 	d.in.run = func(w *warp, active uint32) {
 		for ; active != 0; active &= active - 1 {

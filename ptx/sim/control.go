@@ -27,7 +27,6 @@ func leave(d *decoder) { d.in.target = exit }
 // barrier is one of a block's sixteen named barriers.
 type barrier struct {
 	arrived  uint32 // warps
-	waiting  uint32 // those of them that wait
 	count    int
 	expected int // warps, or 0 for all that have not exited
 	clock    clock
@@ -42,7 +41,7 @@ func (r *barrier) tryRelease(b *block) {
 			return
 		}
 	}
-	for m := r.waiting; m != 0; m &= m - 1 {
+	for m := r.arrived; m != 0; m &= m - 1 {
 		w := &b.warps[first(m)]
 		w.adopt(w.live, r.clock)
 		w.barrierState = released
@@ -58,8 +57,8 @@ const (
 )
 
 func synchronize(d *decoder) {
+	d.need("sync")
 	if d.has("warp") {
-		d.need("sync")
 		d.members()
 		d.in.run = func(w *warp, active uint32) {
 			var joined clock
@@ -68,21 +67,20 @@ func synchronize(d *decoder) {
 		}
 		return
 	}
-	waits := d.oneOf("sync", "arrive") == "sync"
 	name, threads := d.source(b32), -1
-	if len(d.operands) > 0 || !waits {
+	if len(d.operands) > 0 {
 		threads = d.source(b32)
 	}
 	d.in.ready = func(w *warp, active uint32) bool {
 		if w.barrierState == running && converged(w, active) {
-			w.arrive(name, threads, waits)
+			w.arrive(name, threads)
 		}
 		return w.barrierState == released
 	}
 	d.in.run = func(w *warp, _ uint32) { w.barrierState = running }
 }
 
-func (w *warp) arrive(nameRegister, threadsRegister int, waits bool) {
+func (w *warp) arrive(nameRegister, threadsRegister int) {
 	name, expected := w.uniform(nameRegister, w.live), 0
 	if name >= uint64(len(w.barriers)) {
 		w.fault(first(w.live), "there is no barrier %d", name)
@@ -95,17 +93,14 @@ func (w *warp) arrive(nameRegister, threadsRegister int, waits bool) {
 		expected = threads / 32
 	}
 	r := &w.barriers[name]
-	if r.count > 0 && r.expected != expected || r.arrived>>w.number&1 != 0 {
-		w.fault(first(w.live), "barrier %d is still in use, by this warp or with another thread count", name)
+	if r.count > 0 && r.expected != expected {
+		w.fault(first(w.live), "barrier %d is in use with another thread count", name)
 	}
 	r.arrived |= 1 << w.number
 	r.count++
 	r.expected = expected
 	w.release(w.live, &r.clock)
-	if w.barrierState = released; waits {
-		r.waiting |= 1 << w.number
-		w.barrierState = waiting
-	}
+	w.barrierState = waiting
 	w.steps++
 	r.tryRelease(w.block)
 }
@@ -124,7 +119,7 @@ func (d *decoder) members() {
 
 func shuffle(d *decoder) {
 	d.need("sync", "b32")
-	mode := d.oneOf("bfly", "idx", "up", "down")
+	butterfly := d.oneOf("bfly", "idx") == "bfly"
 	valid := d.register("_", 1, 1)
 	if len(d.operands) > 0 && len(d.operands[0]) == 3 && d.operands[0][1] == "|" {
 		valid, d.operands[0] = d.register(d.operands[0][2], 1, 1), d.operands[0][:1]
@@ -138,7 +133,7 @@ func shuffle(d *decoder) {
 		values, used := w.registers[src].lanes, uint32(0)
 		for m := active; m != 0; m &= m - 1 {
 			lane := first(m)
-			from, ok := sourceLane(mode, lane, int(w.registers[index].lanes[lane]), int(w.registers[control].lanes[lane]))
+			from, ok := sourceLane(butterfly, lane, int(w.registers[index].lanes[lane]), int(w.registers[control].lanes[lane]))
 			if !ok {
 				from = lane
 			}
@@ -153,41 +148,12 @@ func shuffle(d *decoder) {
 }
 
 // sourceLane is the lane that shfl reads, and whether it lies within the lane's segment.
-func sourceLane(mode string, lane, index, control int) (int, bool) {
+func sourceLane(butterfly bool, lane, index, control int) (int, bool) {
 	index &= 31
 	segment := control >> 8 & 31
-	bound := lane&segment | control&31&^segment
 	from := lane&segment | index&^segment
-	switch mode {
-	case "up":
-		return lane - index, lane-index >= bound
-	case "down":
-		from = lane + index
-	case "bfly":
+	if butterfly {
 		from = lane ^ index
 	}
-	return from, from <= bound
-}
-
-func vote(d *decoder) {
-	d.need("sync")
-	mode, result := d.oneOf("all", "any", "ballot"), "pred"
-	if mode == "ballot" {
-		result = "b32"
-	}
-	d.need(result)
-	dst, src := d.destination(kinds[result]), d.source(pred)
-	d.members()
-	d.in.run = func(w *warp, active uint32) {
-		value := uint64(w.registers[src].nonzero() & active)
-		switch mode {
-		case "all":
-			value = pick(value == uint64(active), 1, 0)
-		case "any":
-			value = min(value, 1)
-		}
-		for ; active != 0; active &= active - 1 {
-			w.registers[dst].lanes[first(active)] = value
-		}
-	}
+	return from, from <= lane&segment|control&31&^segment
 }

@@ -1,9 +1,5 @@
 package sim
 
-import "math"
-
-var integerRoundings = map[string]func(float64) float64{"rni": math.RoundToEven, "rzi": math.Trunc, "rmi": math.Floor, "rpi": math.Ceil}
-
 func convert(d *decoder) {
 	to, from := d.takeKind(), d.takeKind()
 	switch half := func(k kind) bool { return k.class == 'h' || k.class == 'B' }; {
@@ -24,8 +20,6 @@ func convert(d *decoder) {
 			}
 			return fromFloat(float32(from.extend(a)))
 		}, to, from)
-	case from == f32 && (to == f32 || to.integer() && to.bits <= 32):
-		roundFloat(d, to)
 	default:
 		d.unknown()
 	}
@@ -46,21 +40,4 @@ func narrowFloat(d *decoder, to kind) {
 		return
 	}
 	d.lanewise(func(high, low, _ uint64) uint64 { return to.narrow(toFloat(high))<<16 | to.narrow(toFloat(low)) }, to, f32, f32)
-}
-
-// roundFloat rounds to a whole number; an integer result saturates, and is 0 for a NaN.
-func roundFloat(d *decoder, to kind) {
-	round := integerRoundings[d.oneOf("rni", "rzi", "rmi", "rpi")]
-	least, most := 0.0, float64(lowBits(to.bits))
-	if to.class == 's' {
-		most = float64(lowBits(to.bits - 1))
-		least = -most - 1
-	}
-	d.conversion(func(a, _, _ uint64) uint64 {
-		x := round(float64(toFloat(a)))
-		if to == f32 {
-			return fromFloat(float32(x))
-		}
-		return pick(x != x, 0, uint64(int64(min(max(x, least), most))))
-	}, to, f32)
 }

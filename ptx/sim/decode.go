@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,22 +45,20 @@ func (k kind) extend(x uint64) uint64 {
 var decoders = map[string]func(*decoder){
 	"add": arithmetic, "sub": arithmetic, "mul": arithmetic, "mad": arithmetic, "fma": arithmetic,
 	"div": arithmetic, "rem": arithmetic, "min": arithmetic, "max": arithmetic, "neg": arithmetic, "abs": arithmetic,
-	"ex2": approximate, "lg2": approximate, "rcp": approximate, "rsqrt": approximate, "sqrt": approximate,
-	"sin": approximate, "cos": approximate, "tanh": approximate, "copysign": copySign,
-	"and": logic, "or": logic, "xor": logic, "not": logic, "shl": shift, "shr": shift,
+	"ex2": approximate, "lg2": approximate, "rcp": approximate, "rsqrt": approximate,
+	"and": logic, "or": logic, "xor": logic, "shl": shift, "shr": shift,
 	"bfe": extractField, "prmt": permute, "dp4a": dotBytes, "selp": choose, "setp": compare,
 	"mov": move, "cvt": convert, "cvta": convertAddress,
 	"ld": load, "st": store, "atom": atomically, "red": atomically, "prefetch": prefetch,
-	"membar": fence, "fence": fence, "griddepcontrol": gridDependency, "setmaxnreg": setMaxRegisters,
-	"bra": branch, "ret": leave, "exit": leave,
-	"bar": synchronize, "shfl": shuffle, "vote": vote,
+	"fence": fence, "griddepcontrol": gridDependency, "setmaxnreg": setMaxRegisters,
+	"bra": branch, "ret": leave,
+	"bar": synchronize, "shfl": shuffle,
 	"cp": copyAsync, "mbarrier": memoryBarrier,
 	"ldmatrix": loadMatrix, "mma": multiplyMatrices, "wgmma": warpgroup,
 }
 
 var specials = map[string]func(w *warp, lane int) uint32{
 	"%tid.x":    func(w *warp, lane int) uint32 { return uint32(w.thread(lane)) },
-	"%laneid":   func(_ *warp, lane int) uint32 { return uint32(lane) },
 	"%ntid.x":   func(w *warp, _ int) uint32 { return w.launch.Threads },
 	"%ctaid.x":  func(w *warp, _ int) uint32 { return w.index[0] },
 	"%ctaid.y":  func(w *warp, _ int) uint32 { return w.index[1] },
@@ -266,10 +263,6 @@ func (d *decoder) literal(text string, k kind) (uint64, bool) {
 	}
 	if len(text) == 10 && strings.EqualFold(text[:2], "0f") && (k == f32 || k == b32) {
 		return parseInteger("0x" + text[2:])
-	}
-	if k == f32 && strings.Contains(text, ".") {
-		value, err := strconv.ParseFloat(text, 64)
-		return uint64(math.Float32bits(float32(value))), err == nil
 	}
 	value, ok := parseInteger(text)
 	if ok && !k.integer() && k != pred {

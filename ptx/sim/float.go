@@ -75,7 +75,7 @@ func floatArithmetic(d *decoder) {
 		d.take("rn")
 		d.floatwise(2, func(a, b, _ uint64) uint64 { return fromFloat(toFloat(a) * toFloat(b)) })
 	case "div":
-		d.oneOf("rn", "full", "approx")
+		d.oneOf("rn", "full")
 		d.floatwise(2, func(a, b, _ uint64) uint64 { return fromFloat(toFloat(a) / toFloat(b)) })
 	case "fma":
 		d.need("rn")
@@ -93,24 +93,16 @@ func floatArithmetic(d *decoder) {
 }
 
 var functions = map[string]func(float64) float64{
-	"ex2": math.Exp2, "lg2": math.Log2, "sqrt": math.Sqrt, "sin": math.Sin, "cos": math.Cos, "tanh": math.Tanh,
+	"ex2": math.Exp2, "lg2": math.Log2,
 	"rcp":   func(x float64) float64 { return 1 / x },
 	"rsqrt": func(x float64) float64 { return 1 / math.Sqrt(x) },
 }
 
 // approximate gives the rounded true value, where a card is off by a few units in the last place.
 func approximate(d *decoder) {
-	d.need("f32")
-	if exact := (d.name == "rcp" || d.name == "sqrt") && d.has("rn"); !exact {
-		d.need("approx")
-	}
+	d.need("approx", "f32")
 	f := functions[d.name]
 	d.floatwise(1, func(a, _, _ uint64) uint64 { return fromFloat(float32(f(float64(toFloat(a))))) })
-}
-
-func copySign(d *decoder) {
-	d.need("f32")
-	d.lanewise(func(a, b, _ uint64) uint64 { return a&0x80000000 | b&^0x80000000 }, f32, f32, f32)
 }
 
 var float16Values = func() (values [1 << 16]float32) {

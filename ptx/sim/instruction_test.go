@@ -23,7 +23,6 @@ func TestInstructions(t *testing.T) {
 		"mad.lo.s32 %a, -3, 5, 1":                           0xfffffff2,
 		"mul.wide.s32 %wide, -3, 5; mov.b64 {_, %a}, %wide": 0xffffffff,
 		"mul.wide.u32 %wide, -3, 5; mov.b64 {_, %a}, %wide": 4,
-		"mul.hi.u32 %a, -3, 5":                              4,
 		"div.u32 %a, -7, 2":                                 0x7ffffffc,
 		"rem.u32 %a, -7, 10":                                9,
 		"min.s32 %a, -1, 1":                                 0xffffffff,

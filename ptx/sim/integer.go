@@ -1,9 +1,6 @@
 package sim
 
-import (
-	"math/bits"
-	"slices"
-)
+import "slices"
 
 func arithmetic(d *decoder) {
 	switch k := d.takeKind(); k.class {
@@ -44,8 +41,6 @@ func integerArithmetic(d *decoder, k kind) {
 		d.lanewise(func(a, b, _ uint64) uint64 { return pick(k.less(a, b), b, a) }, k, k, k)
 	case "neg":
 		d.lanewise(func(a, _, _ uint64) uint64 { return -a }, k, k)
-	case "abs":
-		d.lanewise(func(a, _, _ uint64) uint64 { return pick(k.less(a, 0), -a, a) }, k, k)
 	case "mul", "mad":
 		multiply(d, k)
 	case "div", "rem":
@@ -58,15 +53,7 @@ func integerArithmetic(d *decoder, k kind) {
 func multiply(d *decoder, k kind) {
 	result := k
 	f := func(a, b, c uint64) uint64 { return a*b + c }
-	switch part := d.oneOf("lo", "hi", "wide"); {
-	case part == "lo":
-	case part == "hi" && k == kind{'u', 64}:
-		f = func(a, b, c uint64) uint64 { high, _ := bits.Mul64(a, b); return high + c }
-	case k.bits == 64:
-		d.unknown()
-	case part == "hi":
-		f = func(a, b, c uint64) uint64 { return k.extend(a)*k.extend(b)>>k.bits + c }
-	default:
+	if d.oneOf("lo", "wide") == "wide" {
 		result.bits *= 2
 		f = func(a, b, c uint64) uint64 { return k.extend(a)*k.extend(b) + c }
 	}
@@ -78,14 +65,13 @@ func multiply(d *decoder, k kind) {
 }
 
 func divide(d *decoder, k kind) {
+	if k.class != 'u' {
+		d.unknown()
+	}
 	dst, src := d.destination(k), [3]int{d.source(k), d.source(k)}
 	remainder := d.name == "rem"
 	d.apply(func(a, b, _ uint64) uint64 {
-		quotient := a / b
-		if k.class == 's' {
-			quotient = uint64(int64(k.extend(a)) / int64(k.extend(b)))
-		}
-		return pick(remainder, a-quotient*b, quotient)
+		return pick(remainder, a%b, a/b)
 	}, dst, src)
 	run := d.in.run
 	d.in.run = func(w *warp, active uint32) {
@@ -106,10 +92,6 @@ var logicOperations = map[string]operation{
 
 func logic(d *decoder) {
 	k := kinds[d.oneOf("pred", "b16", "b32", "b64")]
-	if d.name == "not" {
-		d.lanewise(func(a, _, _ uint64) uint64 { return ^a }, k, k)
-		return
-	}
 	d.lanewise(logicOperations[d.name], k, k, k)
 }
 
@@ -175,8 +157,6 @@ const (
 var (
 	orderings = map[string]uint64{"eq": equal, "ne": below | above, "lt": below, "le": below | equal, "gt": above, "ge": above | equal}
 
-	unsignedOrderings = map[string]uint64{"lo": below, "ls": below | equal, "hi": above, "hs": above | equal}
-
 	floatOrderings = map[string]uint64{
 		"equ": unordered | equal, "neu": unordered | below | above, "ltu": unordered | below, "leu": unordered | below | equal,
 		"gtu": unordered | above, "geu": unordered | above | equal, "num": below | equal | above, "nan": unordered,
@@ -191,10 +171,7 @@ func compare(d *decoder) {
 	name := d.take(d.modifiers[0])
 	accepted := orderings[name]
 	outcome := func(a, b uint64) uint64 { return pick(a == b, equal, pick(k.less(a, b), below, above)) }
-	switch k.class {
-	case 'u':
-		accepted |= unsignedOrderings[name]
-	case 'f':
+	if k == f32 {
 		accepted |= floatOrderings[name]
 		outcome = func(a, b uint64) uint64 {
 			x, y := toFloat(a), toFloat(b)

@@ -104,9 +104,6 @@ func initMemoryBarrier(d *decoder) {
 }
 
 func arriveAtMemoryBarrier(d *decoder) {
-	if d.has("release") {
-		d.need("cta")
-	}
 	// The state that an arrival returns is opaque, so its register stays unwritten.
 	d.register(d.word(), 64, 64)
 	where, bytes := d.address(b32), d.constant(0)
@@ -129,9 +126,6 @@ func arriveAtMemoryBarrier(d *decoder) {
 func awaitMemoryBarrier(d *decoder) {
 	d.since(90, 78)
 	d.need("parity")
-	if d.has("acquire") {
-		d.need("cta")
-	}
 	dst, where, parity := d.destination(pred), d.address(b32), d.source(b32)
 	if len(d.operands) > 0 {
 		d.source(b32) // a hint of how long to wait

@@ -43,7 +43,9 @@ func (d *decoder) transfer() transfer {
 	if t.count*t.element.bits > 128 || !t.element.integer() && t.element != f32 {
 		d.unknown()
 	}
-	d.take("volatile", "cg", "cs")
+	if !t.shared {
+		d.take("cg")
+	}
 	return t
 }
 
@@ -128,7 +130,6 @@ func store(d *decoder) {
 }
 
 var atomicOperations = map[string]operation{
-	"add.u32": func(old, x, _ uint64) uint64 { return old + x },
 	"inc.u32": func(old, x, _ uint64) uint64 { return pick(old >= x, 0, old+1) },
 	"add.f32": func(old, x, _ uint64) uint64 {
 		return flushSubnormal(fromFloat(toFloat(flushSubnormal(old)) + toFloat(flushSubnormal(x))))
@@ -173,18 +174,14 @@ func prefetch(d *decoder) {
 }
 
 func fence(d *decoder) {
-	if d.name == "fence" && d.has("proxy") {
+	if d.has("proxy") {
 		d.need("async")
 		d.take("shared::cta")
 		d.since(90, 80)
 		d.in.run = func(w *warp, active uint32) { w.release(active, &w.shared.fenced) }
 		return
 	}
-	if d.name == "membar" {
-		d.need("gl")
-	} else {
-		d.need("acq_rel", "gpu")
-	}
+	d.need("acq_rel", "gpu")
 	d.kernel.fences = true
 	d.in.run = (*warp).fenceGlobal
 }

@@ -8,14 +8,14 @@ import "encoding/binary"
 
 func loadMatrix(d *decoder) {
 	d.since(75, 65)
-	d.need("sync", "aligned", "m8n8", "b16")
+	d.need("sync", "aligned", "m8n8", "x4", "b16")
 	d.needShared()
-	count, transposed := int(d.oneOf("x1", "x2", "x4")[1]-'0'), d.has("trans")
-	dst, from := d.destinations(count, b32, 32), d.address(b32)
+	transposed := d.has("trans")
+	dst, from := d.destinations(4, b32, 32), d.address(b32)
 	d.in.ready = whole
 	d.in.run = func(w *warp, _ uint32) {
 		var rows [32]*[16]byte
-		for lane := range 8 * count {
+		for lane := range rows {
 			at := from.of(w, lane)
 			w.checkAligned(lane, at, 16)
 			rows[lane] = (*[16]byte)(w.readShared(lane, at, 16, 0))
@@ -60,15 +60,18 @@ func unpackA(w *warp, k kind, fragments []int) (a [2]panel) {
 }
 
 // accumulate sets a 16×8 tile to a×b plus another; each tile is four registers.
-func accumulate(w *warp, dst, addend []int, a *[2]panel, b *panel) {
+func accumulate(w *warp, dst, addend []int, a *[2]panel, b *panel, depth int) {
 	var sums [4][32]float32
-	for half := range a {
-		for row := range 8 {
-			x := &a[half][row]
-			for pair := range 4 {
-				sums[2*half][4*row+pair], sums[2*half+1][4*row+pair] = dot(x, &b[2*pair]), dot(x, &b[2*pair+1])
-			}
+	for lane := range 32 {
+		top, bottom, even, odd := &a[0][lane>>2], &a[1][lane>>2], &b[lane&3*2], &b[lane&3*2+1]
+		var s0, s1, s2, s3 float32
+		for k := 0; k < depth && k < 15; k += 2 {
+			s0 += top[k]*even[k] + top[k+1]*even[k+1]
+			s1 += top[k]*odd[k] + top[k+1]*odd[k+1]
+			s2 += bottom[k]*even[k] + bottom[k+1]*even[k+1]
+			s3 += bottom[k]*odd[k] + bottom[k+1]*odd[k+1]
 		}
+		sums[0][lane], sums[1][lane], sums[2][lane], sums[3][lane] = s0, s1, s2, s3
 	}
 	for i, r := range addend {
 		for lane, c := range &w.registers[r].lanes {
@@ -81,11 +84,6 @@ func accumulate(w *warp, dst, addend []int, a *[2]panel, b *panel) {
 			out[lane] = fromFloat(sum)
 		}
 	}
-}
-
-func dot(x, y *[16]float32) float32 {
-	return (x[0]*y[0] + x[1]*y[1] + x[2]*y[2] + x[3]*y[3]) + (x[4]*y[4] + x[5]*y[5] + x[6]*y[6] + x[7]*y[7]) +
-		((x[8]*y[8] + x[9]*y[9] + x[10]*y[10] + x[11]*y[11]) + (x[12]*y[12] + x[13]*y[13] + x[14]*y[14] + x[15]*y[15]))
 }
 
 func multiplyMatrices(d *decoder) {
@@ -106,6 +104,6 @@ func multiplyMatrices(d *decoder) {
 		a := unpackA(w, k, left)
 		var b panel
 		b.unpack(w, k, right...)
-		accumulate(w, dst, addend, &a, &b)
+		accumulate(w, dst, addend, &a, &b, 8*depth)
 	}
 }

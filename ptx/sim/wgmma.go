@@ -97,13 +97,12 @@ func startProduct(d *decoder) {
 	if columns == 0 {
 		d.unknown()
 	}
-	name := d.oneOf("bf16", "f16")
-	d.need("f32", name)
-	k := kinds[name]
+	d.need("f32", "bf16", "bf16")
+	k := kinds["bf16"]
 	sums, left := d.destinations(columns/2, f32, 32), d.sources(4, b32, 32)
 	d.in.reads, d.in.writes = nil, nil // they may be in flight, so run checks them itself
 	right, keep := d.source(b64), d.source(pred)
-	if d.immediate() != 1 || d.immediate() != 1 || d.immediate() != 0 {
+	if scaleA, scaleB, transposeB := d.immediate(), d.immediate(), d.immediate(); scaleA != 1 || scaleB != 1 || transposeB != 0 {
 		d.fail("only a wgmma with scales of 1 and a K-major B is simulated")
 	}
 	registers := slices.Concat(sums, left)
@@ -129,7 +128,7 @@ func startProduct(d *decoder) {
 			if adds {
 				addend = sums[4*tile:][:4]
 			}
-			accumulate(w, sums[4*tile:][:4], addend, &a, &b)
+			accumulate(w, sums[4*tile:][:4], addend, &a, &b, 16)
 		}
 		w.products = append(w.products, p)
 	}

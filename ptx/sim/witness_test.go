@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"regexp"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/midlayer/midlayer/ptx"
@@ -27,7 +26,7 @@ type witness struct {
 }
 
 var (
-	opcodePattern = regexp.MustCompile(`(?m)^\s*(?:@\S+\s+)?((?:mma|wgmma|ldmatrix|cp|mbarrier|shfl|prmt|dp4a|vote)\.[\w.:]+)`)
+	opcodePattern = regexp.MustCompile(`(?m)^\s*(?:@\S+\s+)?((?:mma|wgmma|ldmatrix|cp|mbarrier|shfl|prmt|dp4a)\.[\w.:]+)`)
 	widthPattern  = regexp.MustCompile(`m64n(\d+)k16`)
 )
 
@@ -35,9 +34,7 @@ var (
 // between lanes, bytes or memories.
 func addForms(forms map[string]bool, text string) {
 	for _, match := range opcodePattern.FindAllStringSubmatch(text, -1) {
-		if !strings.Contains(match[1], "prefetch") { // it has no result to witness
-			forms[match[1]] = true
-		}
+		forms[match[1]] = true
 	}
 }
 
