@@ -1,0 +1,47 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"runtime"
+
+	"github.com/midlayer/midlayer/cuda/device"
+	"github.com/midlayer/midlayer/tensor"
+)
+
+// deviceFlags are shared by every command that computes.
+type deviceFlags struct {
+	name    string
+	threads *int
+	options device.Options
+}
+
+func addDeviceFlags(flags *flag.FlagSet) *deviceFlags {
+	d := &deviceFlags{threads: count(flags, "threads", "use at most `N` CPU threads (default all)")}
+	flags.StringVar(&d.name, "device", "auto", "where to compute: `auto|cpu|cuda|cuda:N|sim`")
+	flags.StringVar(&d.options.Target, "target", "", "compile the GPU's kernels for an older PTX `target`, such as sm_75")
+	flags.Func("memory", "allocate at most this `size` on the GPU, such as 7GiB", func(text string) (err error) {
+		d.options.MemoryLimit, err = parseSize(text)
+		return err
+	})
+	return d
+}
+
+// open starts the chosen backend, which the caller closes.
+func (d *deviceFlags) open(console *console) (tensor.Backend, error) {
+	if d.options.Threads = *d.threads; d.options.Threads > 0 {
+		runtime.GOMAXPROCS(d.options.Threads) // so that loading and probes keep to it too
+	}
+	d.options.Log = func(text string) { console.notef("%s", text) }
+	backend, err := device.Open(d.name, d.options)
+	if errors.Is(err, device.ErrUnknown) {
+		return nil, usageError{err}
+	}
+	return backend, err
+}
+
+// addQuantFlag declares -quant, and returns whether it asks for NF4.
+func addQuantFlag(flags *flag.FlagSet) (quantize func() bool) {
+	quant := choice(flags, "quant", "how to hold the weights", "nf4", "none")
+	return func() bool { return *quant == "nf4" }
+}
