@@ -48,7 +48,7 @@ def main() -> None:
     table = noise(VOCABULARY, HIDDEN)
     shards = [{"model.embed_tokens": table, "model.norm": noise(HIDDEN) + 1}, {"lm_head": table}]
     shards += [{f"model.layers.{i}.{k}": t for k, t in block.items()} for i in range(BLOCKS)]
-    index = {}
+    index: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         name = f"model-{number:05}-of-{len(shards):05}.safetensors"
         save_file({f"{key}.weight": t for key, t in shard.items()}, out / name, {"format": "pt"})

@@ -36,7 +36,7 @@ NEW_TOKENS = 24
 
 def describe(folder: Path) -> dict[str, Any]:
     """Returns what the Go tests need to write a small checkpoint again."""
-    tensors = {}
+    tensors: dict[str, list[int]] = {}
     for shard in sorted(folder.glob("*.safetensors")):
         tensors |= {name: list(t.shape) for name, t in load_file(shard).items()}
     return {"config": json.loads((folder / "config.json").read_text()), "shapes": tensors}
@@ -90,9 +90,7 @@ def expect(folder: Path, out: Path, facts: dict[str, Any]) -> None:
 
 def main() -> None:
     """Writes the files that the flags name."""
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("folders", type=Path, nargs="*")
     parser.add_argument("--quantized", action="store_true")

@@ -40,9 +40,7 @@ def load(folder: Path) -> Any:
     options = {"dtype": torch.float32, "attn_implementation": "eager"}
     if not is_quantized(folder):
         return AutoModelForCausalLM.from_pretrained(folder, **options).eval()
-    stored, report = AutoModelForCausalLM.from_pretrained(
-        folder, device_map="cpu", output_loading_info=True
-    )
+    stored, report = AutoModelForCausalLM.from_pretrained(folder, device_map="cpu", output_loading_info=True)
     if any(report.values()):
         raise ValueError(f"{folder} did not load cleanly: {report}")
     config = AutoConfig.from_pretrained(folder)
@@ -66,9 +64,7 @@ def round_to_nf4(model: Any) -> None:
     """Passes the blocks' matrices through bitsandbytes' NF4 with double quantization."""
     for module in model.model.layers.modules():
         if isinstance(module, torch.nn.Linear):
-            quantized = quantize_4bit(
-                module.weight.data, blocksize=64, compress_statistics=True, quant_type="nf4"
-            )
+            quantized = quantize_4bit(module.weight.data, blocksize=64, compress_statistics=True, quant_type="nf4")
             module.weight.data = dequantize(*quantized)
 
 
@@ -111,9 +107,9 @@ def run(model: Any, rows: list[Row]) -> Outputs:
 def greedy(model: Any, prompt: list[int], count: int) -> list[int]:
     """Returns up to count new tokens, without the one that stopped them."""
     ids = torch.tensor([prompt])
-    tokens: list[int] = model.generate(
-        ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=count
-    )[0, len(prompt) :].tolist()
+    tokens: list[int] = model.generate(ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=count)[
+        0, len(prompt) :
+    ].tolist()
     stop = torch.tensor(model.generation_config.eos_token_id).flatten().tolist()
     return tokens[:-1] if tokens[-1] in stop else tokens
 
