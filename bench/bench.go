@@ -51,6 +51,10 @@ func (r *Result) addRate(amount float64, unit string) float64 {
 	return rate
 }
 
+// DefaultBudget is also what the peers' scripts spend on a figure. It must match, because a card
+// slows down as it reaches its power limit.
+const DefaultBudget = 20 * time.Millisecond
+
 // Suite makes benchmarks for a backend. Consecutive ones share their weights, so run them in
 // order, and Close it afterwards.
 type Suite struct {
@@ -61,6 +65,7 @@ type Suite struct {
 	heldName string
 	held     any
 	release  []func()
+	measured map[string]Result // the card's ceilings, by unit
 }
 
 // Close frees what the last benchmark used.

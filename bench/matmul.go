@@ -126,8 +126,9 @@ func (s *Suite) MatMul(l Layer, tokens, mostTokens int) Benchmark {
 		result, err := s.timeOperation(calls, func(call int) {
 			s.Backend.MatMul(f.dst.Slice(0, tokens), f.src.Slice(0, tokens), f.copies[call%len(f.copies)], l.Mode)
 		})
-		result.addRate(l.bytes()/1e9, "GB/s")
-		result.addRate(operations/1e12, "TFLOP/s")
-		return result, err
+		if err != nil {
+			return result, err
+		}
+		return s.withRates(result, l.bytes(), operations)
 	}}
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/midlayer/midlayer/transformer"
 )
 
+var studySampling = tensor.Sampling{Temperature: 0.7, TopP: 0.95}
+
 func (s *Suite) model(ctx context.Context, shape string) (*transformer.Model, error) {
 	return hold(s, shape, func() (*transformer.Model, error) {
 		model, err := transformer.Load(ctx, s.Backend, "random:"+shape, transformer.Options{Quantize: true})
@@ -79,7 +81,7 @@ func (s *Suite) Decode(ctx context.Context, shape string, streams, promptLength 
 			started, waiting := make([]bool, streams), streams
 			timed = 0
 			_, err := model.Generate(ctx, prompts, transformer.Generation{
-				MaxTokens: steps + 1, IgnoreStop: true, Sampling: tensor.Sampling{Temperature: 0.7, TopP: 0.95},
+				MaxTokens: steps + 1, IgnoreStop: true, Sampling: studySampling,
 				OnToken: func(prompt, _ int, _ int32) error {
 					if waiting == 0 {
 						timed++

@@ -20,8 +20,8 @@ type Options struct {
 // card is the state that a Backend shares with the ones that check its kernels.
 type card struct {
 	options Options
-	device driver.Device
-	target ptx.Target
+	device  driver.Device
+	target  ptx.Target
 
 	mutex     sync.Mutex // guards driver and allocated
 	driver    driver.Driver
@@ -68,7 +68,7 @@ func (c *card) prepare() (err error) {
 
 // Scratch for two slots of a 128 × 256 patch, and for two counters for each of 64 warps.
 const (
-	partialBytesPerMultiprocessor = 2 * 256 * 192 * 4
+	partialBytesPerMultiprocessor = 2 * 128 * 256 * 4
 	arrivalBytesPerMultiprocessor = 2 * 64 * 4
 )
 

@@ -11,7 +11,7 @@ import (
 type MatMulPlan struct {
 	Kernel ptx.MatMul
 	// Parts is the most blocks that a patch of the last wave is split among, on average.
-	// 1 leaves every patch whole; 0 also gives each patch a block of its own.
+	// 1 leaves every patch whole.
 	Parts int
 }
 
@@ -26,9 +26,7 @@ func ceilDiv(a, b int) int { return (a + b - 1) / b }
 func (p MatMulPlan) schedule(tokens int, layout ptx.WeightLayout, multiprocessors int) (ptx.Schedule, ptx.Geometry) {
 	patches, blocks := p.Kernel.Patches(tokens, layout), multiprocessors*p.Kernel.Resident
 	quota := 0
-	if p.Parts == 0 {
-		blocks = patches
-	} else if groups, lastWave := ptx.Groups(layout.Cols), patches%blocks; p.Parts > 1 && lastWave > 0 {
+	if groups, lastWave := ptx.Groups(layout.Cols), patches%blocks; p.Parts > 1 && lastWave > 0 {
 		quota = max(ceilDiv(lastWave*groups, blocks), ceilDiv(groups, p.Parts))
 	}
 	return p.Kernel.Schedule(tokens, layout, blocks, quota)

@@ -56,7 +56,7 @@ func (b *Backend) MatMulTrials(kernel ptx.MatMul) []Trial {
 		one.Quick = true
 		trials = append(trials, Trial{one, &MatMulPlan{kernel, 2}})
 	}
-	add(tensortest.MatMulCase{Tokens: 3, Rows: []int{9}, Cols: ptx.BlockCols, Activation: tensor.GELU}, 0)
+	add(tensortest.MatMulCase{Tokens: 3, Rows: []int{9}, Cols: ptx.BlockCols, Activation: tensor.GELU}, 1)
 	// Enough groups for the pipeline to wrap round, and for each depth warp to take two.
 	add(tensortest.MatMulCase{Tokens: 5, Rows: []int{17}, Cols: (2*kernel.DepthWarps+3)*ptx.GroupCols - ptx.BlockCols}, 1)
 	// A full wave, then two patches that are cut unevenly.

@@ -76,11 +76,12 @@ func (a Attention) Kernel(target Target) Kernel {
 	}
 	w.define("stageBytes", StageKeys*a.pitch())
 	w.reserveShared(2 * StageKeys * a.pitch())
-	w.awaitInputs()
 	w.placeTile()
 	w.put(`
 		mov.u32 %stage, 0;
 		setp.lt.s32 %hasKeys, %key, %keyEnd;`)
+	w.prefetchKeys()
+	w.awaitInputs()
 	w.stageKeys()
 	w.loadQueries()
 	for i := range a.PaddedDim / 2 {
@@ -128,7 +129,7 @@ func (w *writer) findSlot(position string) {
 	$2:
 		setp.ge.s32 %isBeyond, $1, %spanEnd;
 		@!%isBeyond bra $3;
-		ld.global.v2.b32 {%spanEnd, %spanShift}, [%spanPtr];
+		ld.global.nc.v2.b32 {%spanEnd, %spanShift}, [%spanPtr];
 		add.u64 %spanPtr, %spanPtr, 8;
 		bra $2;
 	$3:
@@ -146,9 +147,9 @@ func (w attentionWriter) placeTile() {
 		mov.u32 %split, %ctaid.z;
 		mov.u32 %splits, %nctaid.z;
 		mad.wide.u32 %scratchPtr, %scratch, 16, %tilesPtr;
-		ld.global.v4.u32 {%firstRow, %firstQuery, %queries, %scratch}, [%scratchPtr];
+		ld.global.nc.v4.u32 {%firstRow, %firstQuery, %queries, %scratch}, [%scratchPtr];
 		mad.wide.u32 %scratchPtr, %firstRow, 16, %tokenInfoPtr;
-		ld.global.v4.u32 {%firstPosition, %scratch, %firstSpan, %pathLen}, [%scratchPtr];
+		ld.global.nc.v4.u32 {%firstPosition, %scratch, %firstSpan, %pathLen}, [%scratchPtr];
 		mad.wide.u32 %spanPtr, %firstSpan, 8, %spansPtr;
 		mov.u32 %spanEnd, 0;
 		mov.u32 %spanShift, 0;
@@ -198,18 +199,36 @@ func (w attentionWriter) placeTile() {
 	}
 }
 
-// stageKeys starts to copy 32 keys and values from %key into %stage, if %hasKeys. Each lane
-// finds one slot. Past the end the last key is repeated, so no unwritten slot is ever read.
-func (w attentionWriter) stageKeys() {
-	chunks := w.PaddedDim / 4
-	keysAtOnce := 32 * w.Warps / chunks
-	skip := w.label("STAGED")
+// findKey gives each lane the %slot of one of 32 keys from %key, or jumps to skip without %hasKeys.
+// Past the end the last key is repeated, so no unwritten slot is ever read.
+func (w attentionWriter) findKey(skip string) {
 	w.put(`
 		@!%hasKeys bra.uni $1;
 		add.u32 %position, %key, %lane;
 		sub.u32 %scratch, %keyEnd, 1;
 		min.u32 %position, %position, %scratch;`, skip)
 	w.findSlot("%position")
+}
+
+// prefetchKeys walks the path and asks L2 for the first stage while the kernel before this one runs.
+func (w attentionWriter) prefetchKeys() {
+	if w.target != Hopper || w.Warps > 1 {
+		return
+	}
+	w.findKey("PREFETCHED")
+	w.put(`mad.wide.u32 %scratchPtr, %slot, $1, %cachePtr;`, 4*w.PaddedDim)
+	for offset := 0; offset < 4*w.PaddedDim; offset += 128 {
+		w.put(`prefetch.global.L2 [%scratchPtr+$1];`, offset)
+	}
+	w.put(`PREFETCHED:`)
+}
+
+// stageKeys starts to copy 32 keys and values from %key into %stage, if %hasKeys.
+func (w attentionWriter) stageKeys() {
+	chunks := w.PaddedDim / 4
+	keysAtOnce := 32 * w.Warps / chunks
+	skip := w.label("STAGED")
+	w.findKey(skip)
 	w.put(`
 		rem.u32 %chunk, %thread, $1;
 		div.u32 %copyKey, %thread, $1;

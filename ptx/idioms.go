@@ -3,7 +3,7 @@ package ptx
 // Passages that several kernels share. They use %scratch, %scratchPtr and %isScratch freely.
 
 // awaitInputs ends the part of a kernel that may overlap the kernel before it.
-// Until here only weights may be read, and nothing written.
+// Until here nothing may be written, and only what the host uploaded may be read.
 func (w *writer) awaitInputs() {
 	if w.target == Hopper {
 		w.put(`griddepcontrol.wait;`)

@@ -44,7 +44,7 @@ func (m MatMul) ScratchBytes(blocks int) (partials, arrivals int) {
 const stripePatches = 4
 
 // forEachJob prints a loop over the block's jobs, which ends the thread. A job is groups %group
-// to %groupEnd of the patch at %blockTile and %firstToken, and is %part of its %parts.
+// to %groupEnd of the patch at %blockTile and %firstToken.
 func (w matmulWriter) forEachJob(body func(next string)) {
 	next, place := w.label("NEXT_JOB"), w.label("PLACE_PATCH")
 	w.put(`
@@ -56,12 +56,11 @@ func (w matmulWriter) forEachJob(body func(next string)) {
 		add.u32 %nextPatch, %nextPatch, %scratch;
 		mov.u32 %group, 0;
 		mov.u32 %groupEnd, %groups;
-		mov.u32 %parts, 1;
 		setp.lt.u32 %isWhole, %patch, %wholePatches;
 		@%isWhole bra.uni $2;
 
-		mov.u32 %part, %ctaid.x;
-		mad.lo.u32 %unitEnd, %part, %quota, %quota;
+		mov.u32 %scratch, %ctaid.x;
+		mad.lo.u32 %unitEnd, %scratch, %quota, %quota;
 		min.u32 %unitEnd, %unitEnd, %sharedGroups;
 		setp.ge.u32 %isDone, %unit, %unitEnd;
 		@%isDone ret;
@@ -71,15 +70,6 @@ func (w matmulWriter) forEachJob(body func(next string)) {
 		sub.u32 %groupEnd, %unitEnd, %patchUnit;
 		min.u32 %groupEnd, %groupEnd, %groups;
 		add.u32 %unit, %patchUnit, %groupEnd;
-		div.u32 %firstOwner, %patchUnit, %quota;
-		add.u32 %parts, %patchUnit, %groups;
-		add.u32 %parts, %parts, %quota;
-		sub.u32 %parts, %parts, 1;
-		div.u32 %parts, %parts, %quota;
-		sub.u32 %parts, %parts, %firstOwner;
-		sub.u32 %part, %part, %firstOwner;
-		// Patch plus owner grows from each part to the next, so it numbers the scratch slots.
-		add.u32 %firstSlot, %patch, %firstOwner;
 		add.u32 %patch, %patch, %wholePatches;
 	$2:
 		mul.lo.u32 %scratch, %rowPatches, $3;
@@ -108,8 +98,21 @@ func (w matmulWriter) joinParts(next string) {
 	warpBytes := w.sums() * 128
 	w.define("slotBytes", w.RowWarps*warpBytes)
 	w.put(`
-		setp.eq.u32 %isAlone, %parts, 1;
+		@%isWhole bra.uni JOINED;
+		sub.u32 %patch, %unit, 1;
+		div.u32 %patch, %patch, %groups;
+		mul.lo.u32 %patchUnit, %patch, %groups;
+		div.u32 %firstOwner, %patchUnit, %quota;
+		add.u32 %lastOwner, %patchUnit, %groups;
+		sub.u32 %lastOwner, %lastOwner, 1;
+		div.u32 %lastOwner, %lastOwner, %quota;
+		sub.u32 %lastPart, %lastOwner, %firstOwner;
+		setp.eq.u32 %isAlone, %lastPart, 0;
 		@%isAlone bra.uni JOINED;
+		mov.u32 %part, %ctaid.x;
+		sub.u32 %part, %part, %firstOwner;
+		// Patch plus owner grows from each part to the next, so it numbers the scratch slots.
+		add.u32 %firstSlot, %patch, %firstOwner;
 		mad.lo.u32 %slot, %firstSlot, $1, %rowWarp;
 		mad.wide.u32 %counterPtr, %slot, 4, %arrivalsPtr;
 		mad.wide.u32 %slotPtr, %slot, $2, %partialsPtr;
@@ -121,13 +124,12 @@ func (w matmulWriter) joinParts(next string) {
 	w.put(`
 		fence.acq_rel.gpu;
 		bar.warp.sync ${allLanes};
-		sub.u32 %lastArrival, %parts, 1;
 		setp.eq.u32 %isScratch, %lane, 0;
 		mov.u32 %arrival, 0;
 		// inc wraps to zero, ready for the next launch.
-		@%isScratch atom.global.inc.u32 %arrival, [%counterPtr], %lastArrival;
+		@%isScratch atom.global.inc.u32 %arrival, [%counterPtr], %lastPart;
 		shfl.sync.idx.b32 %arrival, %arrival, 0, 31, ${allLanes};
-		setp.ne.u32 %isEarly, %arrival, %lastArrival;
+		setp.ne.u32 %isEarly, %arrival, %lastPart;
 		@%isEarly bra.uni $1;
 		fence.acq_rel.gpu;`, next)
 	for i := range w.sums() {
@@ -137,26 +139,30 @@ func (w matmulWriter) joinParts(next string) {
 	together := max(1, 32/w.sums())
 	w.put(`ADD_PARTS:`)
 	for part := range together {
-		w.put(`setp.gt.s32 %hasPart, %parts, $1;`, part)
-		for i := 0; i < w.sums(); i += 4 {
-			w.addFour(i, "%hasPart", "ld.global.cg", "%slotPtr", part*w.RowWarps*warpBytes+i*128)
+		guard := ""
+		if part > 0 {
+			guard = "@%hasPart"
+			w.put(`setp.ge.s32 %hasPart, %lastPart, $1;`, part)
 		}
+		w.addToSums(guard, "ld.global.cg", "%slotPtr", part*w.RowWarps*warpBytes)
 	}
 	w.put(`
 		add.u64 %slotPtr, %slotPtr, $2;
-		sub.s32 %parts, %parts, $1;
-		setp.gt.s32 %hasPart, %parts, 0;
+		sub.s32 %lastPart, %lastPart, $1;
+		setp.ge.s32 %hasPart, %lastPart, 0;
 		@%hasPart bra.uni ADD_PARTS;
 	JOINED:`, together, together*w.RowWarps*warpBytes)
 }
 
-// addFour adds four floats from memory to the sums that start at first, if a predicate holds.
-func (w matmulWriter) addFour(first int, predicate, load, address string, offset int) {
-	for i := range 4 {
-		w.put(`mov.b32 %other$1, ${zero};`, i)
-	}
-	w.put(`@$1 $2.v4.f32 $3, [$4+$5];`, predicate, load, vector("%other", 0, 4), address, offset)
-	for i := range 4 {
-		w.put(`add.f32 %sum$1, %sum$1, %other$2;`, first+i, i)
+// addToSums adds another warp's sums from memory, if the guard holds.
+func (w matmulWriter) addToSums(guard, load, address string, offset int) {
+	for first := 0; first < w.sums(); first += 4 {
+		for i := 0; i < 4 && guard != ""; i++ {
+			w.put(`mov.b32 %other$1, ${zero};`, i)
+		}
+		w.put(`$1 $2.v4.f32 $3, [$4+$5];`, guard, load, vector("%other", 0, 4), address, offset+first*128)
+		for i := range 4 {
+			w.put(`add.f32 %sum$1, %sum$1, %other$2;`, first+i, i)
+		}
 	}
 }

@@ -214,8 +214,6 @@ func (w matmulWriter) joinDepthWarps(next string) {
 		bar.sync 0;
 		@!%isLeader bra.uni $1;`, next)
 	for other := range w.DepthWarps - 1 {
-		for i := 0; i < w.sums(); i += 4 {
-			w.addFour(i, "%isLeader", "ld.shared", "%joinAt", region+other*w.RowWarps*warpBytes+i*128)
-		}
+		w.addToSums("", "ld.shared", "%joinAt", region+other*w.RowWarps*warpBytes)
 	}
 }

@@ -170,8 +170,7 @@ func (w matmulWriter) multiplyStages() {
 		mad.lo.u32 %chunk, %scratch, $2, %chunk;
 		and.b32 %scratch, %ownTile, 3;
 		mad.lo.u32 %chunk, %scratch, ${tileBytes}, %chunk;
-		setp.eq.u32 %isFirstLane, %lane, 0;
-		setp.eq.u32 %isAccumulating, 0, 0;`, w.WarpTiles, w.stageBandBytes())
+		setp.eq.u32 %isFirstLane, %lane, 0;`, w.WarpTiles, w.stageBandBytes())
 	w.forEachJob(func(next string) {
 		w.placeWarp()
 		w.put(`
@@ -225,27 +224,34 @@ func (w matmulWriter) multiplyStagedBlock(block int) {
 			}
 		}
 	}
-	// B's descriptor: the address over 16; above it, 1024 bytes between groups of 8 tokens and the 128-byte swizzle.
-	w.put(`
-		shr.u32 %stageUnits, %stageAt, 4;
-		mov.b32 %descriptorHigh, 0x40000040;
-		wgmma.fence.sync.aligned;`)
-	for step := range 4 {
-		w.put(`
-			add.u32 %scratch, %stageUnits, $1;
-			mov.b64 %wideDescriptor, {%scratch, %descriptorHigh};`, (inStage*w.Tokens*operandRowBytes+32*step)/16)
-		for tile := range w.WarpTiles {
-			w.put(`wgmma.mma_async.sync.aligned.m64n${1}k16.f32.bf16.bf16 $2, $3, %wideDescriptor, %isAccumulating, 1, 1, 0;`,
-				w.Tokens, vector("%sum", tile*w.Tokens/2, w.Tokens/2), vector("%weight", fragment(tile, step), 4))
-		}
-	}
-	w.put(`
-		wgmma.commit_group.sync.aligned;
-		wgmma.wait_group.sync.aligned 1;`)
+	w.wgmmaBlock(w.Tokens, w.WarpTiles, inStage*w.Tokens*operandRowBytes, func(tile, step int) string {
+		return vector("%weight", fragment(tile, step), 4)
+	})
+	w.put(`wgmma.wait_group.sync.aligned 1;`)
 	if inStage == 0 {
 		w.releaseStage()
 		w.put(`
 			mov.u32 %usedAt, %barrierAt;
 			mov.pred %hasUsedStage, %isFirstLane;`)
 	}
+}
+
+// wgmmaBlock starts to add the products of A fragments and the panel at %stageAt + offset to the sums.
+func (w *writer) wgmmaBlock(tokens, tiles, offset int, fragment func(tile, step int) string) {
+	// B's descriptor: the address over 16; above it, 1024 bytes between groups of 8 tokens and the 128-byte swizzle.
+	w.put(`
+		shr.u32 %stageUnits, %stageAt, 4;
+		mov.b32 %descriptorHigh, 0x40000040;
+		setp.eq.u32 %isAccumulating, 0, 0;
+		wgmma.fence.sync.aligned;`)
+	for step := range 4 {
+		w.put(`
+			add.u32 %scratch, %stageUnits, $1;
+			mov.b64 %wideDescriptor, {%scratch, %descriptorHigh};`, (offset+32*step)/16)
+		for tile := range tiles {
+			w.put(`wgmma.mma_async.sync.aligned.m64n${1}k16.f32.bf16.bf16 $2, $3, %wideDescriptor, %isAccumulating, 1, 1, 0;`,
+				tokens, vector("%sum", tile*tokens/2, tokens/2), fragment(tile, step))
+		}
+	}
+	w.put(`wgmma.commit_group.sync.aligned;`)
 }

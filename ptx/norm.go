@@ -48,23 +48,25 @@ func (n Norm) Kernel(target Target) Kernel {
 			w.put(`mov.b32 $1, ${zero};`, numbered(prefix, load*n.Width+i))
 		}
 		w.put(`
-			mad.wide.u32 %scratchPtr, %col$1, 4, $2;
-			@$3 ld.global.${floats} $4, [%scratchPtr];`, load, base, guard, registers(prefix, load))
+			mad.wide.u32 %scratchPtr, %firstCol, 4, $2;
+			@$3 ld.global.${floats} $4, [%scratchPtr+$1];`, load*128*n.Width, base, guard, registers(prefix, load))
 	}
 
 	w.put(`
 		mov.u32 %row, %ctaid.x;
-		mov.u32 %threads, %ntid.x;
+		mul.lo.u32 %firstCol, %warp, $1;
+		mad.lo.u32 %firstCol, %lane, $2, %firstCol;
 		setp.ne.u64 %hasBias, %biasPtr, 0;
 		setp.ne.u32 %isOperand, %dstPanelBytes, 0;
-		cvt.rn.f32.u32 %count, %cols;`)
+		setp.eq.u32 %isFirstRow, %row, 0;
+		cvt.rn.f32.u32 %count, %cols;`, 32*normThreadCols, n.Width)
 	for load := range loads {
 		w.put(`
-			mad.lo.u32 %col$1, %threads, $1, %thread;
-			mul.lo.u32 %col$1, %col$1, $2;
+			add.u32 %col$1, %firstCol, $2;
 			setp.lt.u32 %isInside$1, %col$1, %cols;
+			and.pred %isScratch, %isInside$1, %isFirstRow;
 			mad.wide.u32 %scratchPtr, %col$1, 4, %weightPtr;
-			@%isInside$1 prefetch.global.L2 [%scratchPtr];`, load, n.Width)
+			@%isScratch prefetch.global.L2 [%scratchPtr];`, load, load*32*n.Width)
 	}
 	w.awaitInputs()
 	w.rowAddress("%srcPtr", "%srcPtr", "%row", "%cols")
@@ -107,9 +109,9 @@ func (n Norm) Kernel(target Target) Kernel {
 		}
 		w.put(`
 			setp.eq.and.u32 %isStored, %dstPanelBytes, 0, %isInside$1;
-			mad.wide.u32 %scratchPtr, %col$1, 4, %rowPtr;
-			@%isStored st.global.${floats} [%scratchPtr], $2;
-			and.pred %isStored, %isOperand, %isInside$1;`, load, registers("%x", load))
+			mad.wide.u32 %scratchPtr, %firstCol, 4, %rowPtr;
+			@%isStored st.global.${floats} [%scratchPtr+$3], $2;
+			and.pred %isStored, %isOperand, %isInside$1;`, load, registers("%x", load), load*128*n.Width)
 		w.operandAddress("%outPtr", "%dstPtr", "%dstPanelBytes", "%row", numbered("%col", load))
 		if n.Width == 1 {
 			w.put(`

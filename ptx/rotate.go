@@ -48,19 +48,29 @@ func (w *writer) headAddress(dst, row, head string) {
 // Kernel implements Spec.
 func (Rotate) Kernel(target Target) Kernel {
 	w := newWriter(target)
-	w.awaitInputs()
 	w.put(`mad.lo.u32 %heads, %keyHeads, 2, %queryHeads;`)
 	w.placeHead("%heads")
 	w.put(`
 		mov.u32 %row, %ctaid.x;
 		mad.wide.u32 %scratchPtr, %row, 16, %tokenInfoPtr;
-		ld.global.v2.u32 {%position, %slot}, [%scratchPtr];
+		ld.global.nc.v2.u32 {%position, %slot}, [%scratchPtr];
 		shr.u32 %pairs, %dim, 1;
 		setp.lt.u32 %isQuery, %head, %queryHeads;
 		sub.u32 %keyHead, %head, %queryHeads;
 		setp.ge.s32 %isValue, %keyHead, %keyHeads;
 		@%isValue sub.u32 %keyHead, %keyHead, %keyHeads;`)
 	w.headAddress("%headPtr", "%row", "%head")
+	w.put(`setp.ne.u64 %hasAngles, %anglesPtr, 0;`)
+	w.rowAddress("%anglesPtr", "%anglesPtr", "%position", "%dim")
+	w.put(`
+		// One warp prefetches; the requests of many for the same lines would queue up.
+		or.b32 %scratch, %row, %head;
+		setp.eq.and.u32 %isScratch, %scratch, 0, %hasAngles;
+		shl.b32 %scratch, %lane, 3;
+		setp.lt.and.u32 %isScratch, %scratch, %dim, %isScratch;
+		mad.wide.u32 %scratchPtr, %scratch, 4, %anglesPtr;
+		@%isScratch prefetch.global.L2 [%scratchPtr];`)
+	w.awaitInputs()
 	// Values 0 and 1 are the lane's elements of the first half of the head; 2 and 3 are their partners.
 	for i := range 4 {
 		w.put(`
@@ -104,9 +114,7 @@ func (Rotate) Kernel(target Target) Kernel {
 
 	w.put(`
 	NORMED:
-		setp.eq.u64 %isScratch, %anglesPtr, 0;
-		@%isScratch bra.uni ROTATED;`)
-	w.rowAddress("%anglesPtr", "%anglesPtr", "%position", "%dim")
+		@!%hasAngles bra.uni ROTATED;`)
 	loadFactors("%anglesPtr")
 	for i := range 2 {
 		w.put(`

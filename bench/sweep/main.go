@@ -27,6 +27,7 @@ var (
 	tokens  = flag.String("tokens", "1,8,16,32,64,128,256,512,1024,4096", "batch sizes, separated by commas")
 	match   = flag.String("match", "", "only kernels whose names match this regular expression")
 	shipped = flag.Bool("shipped", false, "only the kernels that ship")
+	layers  = flag.String("layers", "", "only layers whose names match this regular expression")
 	check   = flag.Bool("check", false, "check the kernels instead of timing them")
 	part    = flag.Int("part", 0, "take only this one of -parts shares of the kernels, to compile them in parallel")
 	parts   = flag.Int("parts", 1, "see -part")
@@ -57,6 +58,9 @@ func main() {
 	defer suite.Close()
 	for model := range strings.SplitSeq(*models, ",") {
 		for _, layer := range must(bench.Layers(model)) {
+			if !must(regexp.MatchString(*layers, layer.Name)) {
+				continue
+			}
 			for _, size := range sizes {
 				benchmark := suite.MatMul(layer, size, slices.Max(sizes))
 				for _, plan := range plans(kernels, layer, size) {
@@ -75,11 +79,10 @@ func plans(kernels []ptx.MatMul, layer bench.Layer, tokens int) (all []cuda.MatM
 		if kernel.Dense != layer.Dense || tooTall || tooShort || layer.Dense && tokens > 512 {
 			continue
 		}
-		for _, parts := range []int{1, 2, 4, 16} {
-			all = append(all, cuda.MatMulPlan{Kernel: kernel, Parts: parts})
-		}
-		if kernel.Feed == ptx.Direct {
-			all = append(all, cuda.MatMulPlan{Kernel: kernel})
+		for _, parts := range []int{1, 2, 4, 8} {
+			if kernel.DepthWarps == 1 || parts <= 2 {
+				all = append(all, cuda.MatMulPlan{Kernel: kernel, Parts: parts})
+			}
 		}
 	}
 	return all
