@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -47,7 +48,7 @@ func matMulCases(kernel ptx.MatMul) []tensortest.Case {
 // verdict runs a check once, on a backend of its own so that the caller's queue is left alone.
 func (b *Backend) verdict(c check) error {
 	err, known := b.verdicts[c]
-	if known || b.trusting {
+	if known || b.trusting || b.err != nil {
 		return err
 	}
 	probe := &Backend{card: b.card, trusting: true}
@@ -55,7 +56,12 @@ func (b *Backend) verdict(c check) error {
 		probe.Pin(&MatMulPlan{Kernel: c.matMul, Parts: 2})
 	}
 	for _, one := range c.cases() {
-		if result := one.Run(probe); !result.Passed() {
+		result := one.Run(probe)
+		if errors.Is(result.Err, tensor.ErrOutOfMemory) { // no fault of the kernel's
+			b.fail(result.Err)
+			return nil
+		}
+		if !result.Passed() {
 			err = fmt.Errorf("%s failed the check %s (%v)", b.Info().Name, one.Name, result)
 			break
 		}
@@ -76,7 +82,7 @@ func (b *Backend) trustMatMul(kernel ptx.MatMul) bool {
 	c := check{matMul: kernel}
 	err := b.verdict(c)
 	if err == nil {
-		return true
+		return b.err == nil
 	}
 	others := slices.DeleteFunc(slices.Clone(b.matMuls[kernel.Dense]), func(other ptx.MatMul) bool { return other == kernel })
 	if len(others) == 0 {

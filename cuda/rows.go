@@ -48,11 +48,11 @@ func (b *Backend) Embed(dst tensor.Tensor, rows tensor.Table, ids tensor.Tensor,
 
 // Norm implements tensor.Backend.
 func (b *Backend) Norm(dst, src tensor.Tensor, norm tensor.Norm) {
-	if dst.Cols > ptx.MaxNormCols {
-		b.fail(fmt.Errorf("the GPU kernels take a hidden size of up to %d, not %d; use -device cpu", ptx.MaxNormCols, dst.Cols))
+	kernel, geometry := ptx.NormFor(dst.Rows, dst.Cols)
+	if dst.Cols > kernel.MaxCols() {
+		b.fail(fmt.Errorf("the GPU kernels take a hidden size of up to %d, not %d; use -device cpu", kernel.MaxCols(), dst.Cols))
 	}
 	b.require(check{family: "norm"})
-	kernel, geometry := ptx.NormFor(dst.Rows, dst.Cols)
 	launch(b, kernel, geometry, ptx.NormArgs{
 		Dst: addressOf(dst), Src: addressOf(src), Weight: addressOf(norm.Weight), Bias: addressOf(norm.Bias),
 		Cols: ptx.Int(dst.Cols), DstPanelBytes: panelBytesOf(dst), Epsilon: ptx.FloatOf(norm.Epsilon),

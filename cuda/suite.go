@@ -57,10 +57,13 @@ func (b *Backend) MatMulTrials(kernel ptx.MatMul) []Trial {
 		trials = append(trials, Trial{one, &MatMulPlan{kernel, 2}})
 	}
 	add(tensortest.MatMulCase{Tokens: 3, Rows: []int{9}, Cols: ptx.BlockCols, Activation: tensor.GELU}, 1)
-	// Enough groups for the pipeline to wrap round, and for each depth warp to take two.
-	add(tensortest.MatMulCase{Tokens: 5, Rows: []int{17}, Cols: (2*kernel.DepthWarps+3)*ptx.GroupCols - ptx.BlockCols}, 1)
+	// A block gets a second job. Each is deep enough to wrap the pipeline and to give each depth warp two groups.
+	wave, groups := b.device.Multiprocessors*kernel.Resident, 2*kernel.DepthWarps+1
+	if kernel.Feed == ptx.Bulk {
+		groups = ceilDiv(kernel.Stages()*kernel.StageBlocks, ptx.GroupBlocks) + 1
+	}
+	add(tensortest.MatMulCase{Tokens: 5, Rows: []int{wave*kernel.Rows() + 1}, Cols: groups*ptx.GroupCols - ptx.BlockCols}, 1)
 	// A full wave, then two patches that are cut unevenly.
-	patches := b.device.Multiprocessors*kernel.Resident + 2
-	add(tensortest.MatMulCase{Tokens: kernel.Tokens + 1, Rows: []int{patches/2*kernel.Rows() - 3}, Cols: 3 * ptx.GroupCols}, 2)
+	add(tensortest.MatMulCase{Tokens: kernel.Tokens + 1, Rows: []int{(wave+2)/2*kernel.Rows() - 3}, Cols: 3 * ptx.GroupCols}, 2)
 	return trials
 }

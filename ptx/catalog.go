@@ -16,7 +16,7 @@ func MatMuls(target Target, dense bool) []MatMul {
 	case dense && target == Hopper:
 		return []MatMul{direct(16, 1, 4, 2, 2), bulk(32, 8, 1, 1), bulk(64, 8, 1, 1), bulk(128, 8, 1, 1), bulk(256, 8, 1, 1)}
 	case dense && target == Ampere:
-		return []MatMul{direct(16, 1, 4, 2, 2), staged(32, 2, 8, 1), staged(64, 2, 8, 1), staged(128, 1, 8, 1)}
+		return []MatMul{direct(16, 1, 4, 2, 2), staged(32, 2, 8, 1), staged(64, 2, 8, 1)}
 	case dense:
 		return []MatMul{direct(16, 1, 4, 2, 2), direct(64, 2, 8, 1, 1)}
 	case target == Hopper:

@@ -13,7 +13,7 @@ const (
 )
 
 // needsMoreRegisters reports whether the copying warps must give up registers for the others.
-func (m MatMul) needsMoreRegisters() bool { return m.sums() > 64 }
+func (m MatMul) needsMoreRegisters() bool { return m.sums()*m.RowWarps > 512 }
 
 // copyWarps is two, or the whole warpgroup that setmaxnreg needs.
 func (m MatMul) copyWarps() int {

@@ -16,11 +16,13 @@ type NormArgs struct {
 	Epsilon       Float
 }
 
-const (
-	normThreadCols = 16
-	// MaxNormCols is the widest row that Norm takes.
-	MaxNormCols = 1024 * normThreadCols
-)
+const normThreadCols = 16
+
+// mostThreads is halved for single elements, which need more registers.
+func (n Norm) mostThreads() int { return min(1024, 512*n.Width) }
+
+// MaxCols is the widest row that the variant takes.
+func (n Norm) MaxCols() int { return n.mostThreads() * normThreadCols }
 
 // NormFor returns the variant and geometry for a matrix.
 func NormFor(rows, cols int) (Norm, Geometry) {
@@ -34,7 +36,7 @@ func NormFor(rows, cols int) (Norm, Geometry) {
 // Kernel implements Spec.
 func (n Norm) Kernel(target Target) Kernel {
 	w := newWriter(target)
-	w.threads = 1024
+	w.threads = n.mostThreads()
 	loads := normThreadCols / n.Width
 	w.define("floats", map[int]string{1: "f32", 4: "v4.f32"}[n.Width])
 	registers := func(prefix string, load int) string {

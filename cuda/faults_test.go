@@ -1,0 +1,176 @@
+package cuda_test
+
+import (
+	"errors"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/midlayer/midlayer/cuda"
+	"github.com/midlayer/midlayer/cuda/driver"
+	"github.com/midlayer/midlayer/ptx"
+	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/tensor/tensortest"
+)
+
+// sabotage edits the first match of a pattern in the kernels whose names hold a word.
+type sabotage struct {
+	driver.Driver
+	kernel, pattern, replacement string
+	edited                       int
+}
+
+func (s *sabotage) wrap(d driver.Driver) driver.Driver {
+	s.Driver = d
+	return s
+}
+
+func (s *sabotage) Compile(text, entry string, sharedBytes int) (driver.Function, error) {
+	pattern := regexp.MustCompile(s.pattern)
+	if at := pattern.FindStringSubmatchIndex(text); at != nil && strings.Contains(entry, s.kernel) {
+		text = text[:at[0]] + string(pattern.ExpandString(nil, s.replacement, text, at)) + text[at[1]:]
+		s.edited++
+	}
+	return s.Driver.Compile(text, entry, sharedBytes)
+}
+
+func TestSuiteCatchesPlantedFaults(t *testing.T) {
+	for _, fault := range []struct {
+		name       string
+		capability int
+		family     string
+		sabotage
+	}{
+		{"no barrier after the tables are filled", 89, "matmul-nf4", sabotage{kernel: "direct", pattern: `(READY:\s+)bar.sync 0;`, replacement: "$1"}},
+		{"swapped nibbles", 89, "matmul-nf4", sabotage{kernel: "direct", pattern: `ld.global.nc.b32 %pair0, .*`, replacement: "$0 prmt.b32 %pair0, %pair0, 0, 0x1032;"}},
+		{"a second-level scale one block off", 75, "matmul-nf4", sabotage{kernel: "nf4", pattern: `shr.u32 %scratch, %scratch, %nestedShift;`, replacement: "add.u32 %scratch, %scratch, 1; $0"}},
+		{"one cp.async group too few awaited", 89, "matmul-nf4", sabotage{kernel: "staged", pattern: `wait_group 2`, replacement: "wait_group 3"}},
+		{"no fence before a split's arrival", 89, "matmul-nf4", sabotage{kernel: "staged", pattern: `fence.acq_rel.gpu;`}},
+		{"an output stride one too long", 75, "matmul-dense", sabotage{kernel: "dense", pattern: `%outputs, 4, %rowPtr;`, replacement: "$0 add.u64 %outPtr, %outPtr, 4;"}},
+		{"no wait for wgmma before the epilogue", 90, "matmul-nf4", sabotage{kernel: "bulk", pattern: `wgmma.wait_group.sync.aligned 0;`}},
+		{"the last stage of a job never released", 90, "matmul-nf4", sabotage{kernel: "bulk", pattern: `(aligned 0;\s+)@%hasUsedStage mbarrier.*`, replacement: "$1"}},
+		{"the wrong stride in a wgmma descriptor", 90, "matmul-nf4", sabotage{kernel: "bulk", pattern: `0x40000040`, replacement: "0x40000020"}},
+		{"keys read before their copy is awaited", 89, "attention", sabotage{kernel: "attention_d", pattern: `cp.async.wait_group 0;`}},
+		{"a causal mask one key too long", 89, "attention", sabotage{kernel: "attention_d", pattern: `add.s32 %seen0, %position, 1;`, replacement: "add.s32 %seen0, %position, 2;"}},
+		{"attention not waiting for Rotate", 90, "attention", sabotage{kernel: "attention_d", pattern: `griddepcontrol.wait;`}},
+		{"a rotation the wrong way", 75, "attention", sabotage{kernel: "rotate", pattern: `neg.f32 %scratch, %scratch;`}},
+		{"no barrier in a block's sum", 89, "norm", sabotage{kernel: "norm", pattern: `bar.sync 0;`}},
+		{"top-k keeping one too many", 89, "sample", sabotage{kernel: "sample", pattern: `mov.u32 %rank, 0;`, replacement: "add.u32 %topK, %topK, 1;\n$0"}},
+	} {
+		t.Run(fault.name, func(t *testing.T) {
+			t.Parallel()
+			backend := open(t, fault.capability, cuda.Options{}, fault.wrap)
+			for _, trial := range backend.Trials() {
+				if trial.Family != fault.family {
+					continue
+				}
+				if result := backend.Try(trial); !result.Passed() {
+					t.Log(trial.Title(), result)
+					if fault.edited == 0 {
+						t.Error("a trial failed before the fault was planted")
+					}
+					return
+				}
+			}
+			t.Errorf("no trial noticed; %d kernels were edited", fault.edited)
+		})
+	}
+}
+
+// normThenMatMul runs a matmul on the output of the kernel just before it.
+func normThenMatMul(t *testing.T, backend *cuda.Backend, kernel ptx.MatMul) error {
+	s := newStep(t, backend, kernel.Dense)
+	backend.Pin(&cuda.MatMulPlan{Kernel: kernel, Parts: 1})
+	s.queue(1)
+	return backend.Sync()
+}
+
+func TestOverlappingMatMulsWaitForTheirInput(t *testing.T) {
+	for _, dense := range []bool{false, true} {
+		for _, kernel := range ptx.MatMuls(ptx.Hopper, dense) {
+			if err := normThenMatMul(t, open(t, 90, cuda.Options{}, nil), kernel); err != nil {
+				t.Error(err)
+			}
+			hasty := sabotage{kernel: "matmul", pattern: `griddepcontrol.wait;`}
+			if normThenMatMul(t, open(t, 90, cuda.Options{}, hasty.wrap), kernel) == nil {
+				t.Errorf("%s passed without its wait", kernel)
+			}
+		}
+	}
+}
+
+// realCard hides that the simulator is one, so that the checks before first use run.
+type realCard struct{ driver.Driver }
+
+func (r realCard) Device() driver.Device {
+	device := r.Driver.Device()
+	device.Simulated = false
+	return device
+}
+
+func openCard(t *testing.T, capability int, s sabotage, log *[]string) *cuda.Backend {
+	options := cuda.Options{Log: func(line string) { *log = append(*log, line) }}
+	return open(t, capability, options, func(d driver.Driver) driver.Driver { return realCard{s.wrap(d)} })
+}
+
+func TestSoundKernelsPassTheChecksBeforeUse(t *testing.T) {
+	for _, capability := range []int{75, 89, 90} {
+		var log []string
+		backend := openCard(t, capability, sabotage{kernel: "none"}, &log)
+		for _, one := range tensortest.Cases() {
+			if !one.Quick {
+				continue
+			}
+			if result := one.Run(backend); !result.Passed() || len(log) > 0 {
+				t.Errorf("sm_%d %s: %v, log %q", capability, one.Name, result, log)
+			}
+		}
+	}
+}
+
+var halvedSums = sabotage{pattern: `JOINED:`, replacement: "$0 mul.f32 %sum0, %sum0, 0f3F000000;"}
+
+func TestFailedMatMulIsReportedAndReplaced(t *testing.T) {
+	var log []string
+	broken := halvedSums
+	broken.kernel = "staged"
+	backend := openCard(t, 89, broken, &log)
+	if result := tensortest.MatMul(tensortest.MatMulCase{Tokens: 128, Rows: []int{1024}, Cols: 64}).Run(backend); !result.Passed() {
+		t.Error(result)
+	}
+	if len(log) == 0 || !strings.Contains(log[0], "staged") || !strings.Contains(log[0], "will not be used") {
+		t.Errorf("log %q does not name the kernel", log)
+	}
+}
+
+func TestFailedFamilyStopsTheWork(t *testing.T) {
+	for family, broken := range map[string]sabotage{
+		"matmul": halvedSums,
+		"norm":   {pattern: `rsqrt.approx.f32 %factor, %factor;`},
+	} {
+		var log []string
+		backend := openCard(t, 75, broken, &log)
+		s := newStep(t, backend, false)
+		for range 2 { // the verdict stands
+			s.queue(1)
+			if err := backend.Sync(); err == nil || !strings.Contains(err.Error(), "failed the check "+family) || !strings.Contains(err.Error(), "-device cpu") {
+				t.Errorf("%s: got %v", family, err)
+			}
+		}
+	}
+}
+
+func TestFullCardIsNoFailedCheck(t *testing.T) {
+	backend := open(t, 89, cuda.Options{MemoryLimit: 8 << 20}, func(d driver.Driver) driver.Driver { return realCard{d} })
+	s := newStep(t, backend, false)
+	rest, err := backend.New(tensor.Float32, int(backend.FreeBytes()/4), 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.queue(1)
+	if err := backend.Sync(); !errors.Is(err, tensor.ErrOutOfMemory) {
+		t.Errorf("on a full card: %v", err)
+	}
+	rest.Free()
+	s.run(t, 1)
+}
