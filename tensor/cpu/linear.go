@@ -89,10 +89,14 @@ func checkLinear(spec tensor.LinearSpec) error {
 		return errors.New("cpu: a linear layer has no weights")
 	}
 	for i, part := range spec.Parts {
-		if part.NF4 == nil {
-			if _, err := checkMatrix(part.Dense); err != nil {
-				return err
-			}
+		var err error
+		if part.NF4 != nil {
+			err = part.NF4.Check()
+		} else {
+			_, err = checkMatrix(part.Dense)
+		}
+		if err != nil {
+			return err
 		}
 		rows, cols := part.Shape()
 		firstRows, firstCols := spec.Parts[0].Shape()

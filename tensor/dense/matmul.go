@@ -21,7 +21,7 @@ type scratch struct {
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // MatMul sets dst to a·b. Either factor may be a transpose; dst overlaps neither.
-// With very few columns, the fast form is a·bᵀ.
+// A row of dst does not depend on the other rows of a. With very few columns, a·bᵀ is the fast form.
 func MatMul(dst, a, b Matrix) { product(dst, a, b, false) }
 
 // MatMulAdd adds a·b to dst.
@@ -37,7 +37,7 @@ func product(dst, a, b Matrix, add bool) {
 		for row := range dst.Rows {
 			clear(dst.Row(row))
 		}
-	case a.Cols > 0 && !a.transposed && b.transposed && min(dst.Rows, dst.Cols) <= 4:
+	case a.Cols > 0 && !a.transposed && b.transposed && dst.Cols <= 4:
 		dots(dst, a, b.T(), add)
 	default:
 		s := scratches.Get().(*scratch)

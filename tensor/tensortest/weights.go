@@ -127,9 +127,9 @@ func (t *trial) part(kind Weights, rows, cols int) tensor.Part {
 		}
 		m.Nested = nil
 	case NF4Custom:
-		// Unsorted, with no zero, and reaching past 1.
+		// Unsorted, with no zero, and short of ±1.
 		for i := range m.Codebook {
-			m.Codebook[i] = (float32(i*7%16) - 7.3) / 6
+			m.Codebook[i] = (float32(i*7%16) - 7.3) / 9
 		}
 		t.redrawMap(m)
 	}

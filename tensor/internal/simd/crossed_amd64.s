@@ -13,98 +13,98 @@ TEXT ·quantizeCrossed(SB), $0-84
 	IMUL3Q       $0x00000008, SI, SI
 	VBROADCASTSS unit+80(FP), Z0
 	VBROADCASTSS table0<>+0(SB), Z1
-	VBROADCASTSS table1<>+0(SB), Z2
-	VBROADCASTSS table2<>+0(SB), Z3
-	VMOVUPS      table3<>+0(SB), Z4
+	VMOVUPS      table1<>+0(SB), Z2
 	MOVQ         src_len+56(FP), DI
 
 loop1:
-	VMOVUPS    (DX), Z5
-	VMOVUPS    64(DX), Z6
-	VMOVUPS    128(DX), Z7
-	VMOVUPS    192(DX), Z8
-	VANDPS     Z1, Z5, Z9
-	VPMAXSD    Z9, Z2, Z9
-	VANDPS     Z1, Z6, Z10
-	VPMAXSD    Z10, Z9, Z9
-	VANDPS     Z1, Z7, Z10
-	VPMAXSD    Z10, Z9, Z9
-	VANDPS     Z1, Z8, Z10
-	VPMAXSD    Z10, Z9, Z9
-	VSHUFF32X4 $0x4e, Z9, Z9, Z10
-	VPMAXSD    Z10, Z9, Z9
-	VSHUFF32X4 $0xb1, Z9, Z9, Z10
-	VPMAXSD    Z10, Z9, Z9
-	VPERMILPS  $0x4e, Z9, Z10
-	VPMAXSD    Z10, Z9, Z9
-	VPERMILPS  $0xb1, Z9, Z10
-	VPMAXSD    Z10, Z9, Z9
-	VMULPS     Z0, Z9, Z10
-	VMOVSS     X10, (CX)
-	VDIVPS     Z9, Z3, Z9
-	VMULPS     Z9, Z5, Z5
-	VCVTPS2DQ  Z5, Z5
-	VMULPS     Z9, Z6, Z6
-	VCVTPS2DQ  Z6, Z6
-	VMULPS     Z9, Z7, Z7
-	VCVTPS2DQ  Z7, Z7
-	VMULPS     Z9, Z8, Z8
-	VCVTPS2DQ  Z8, Z8
-	VPACKSSDW  Z6, Z5, Z5
-	VPERMW     Z5, Z4, Z5
-	VMOVUPS    Z5, (AX)
-	VPACKSSDW  Z8, Z7, Z7
-	VPERMW     Z7, Z4, Z7
-	VMOVUPS    Z7, 64(AX)
-	KMOVW      table4<>+0(SB), K1
-	VXORPS     Z6, Z6, Z6
-	VALIGND    $0x01, Z5, Z5, Z8
-	VPDPWSSD   Z5, Z8, K1, Z6
-	VALIGND    $0x01, Z7, Z7, Z5
-	VPDPWSSD   Z7, Z5, K1, Z6
-	VSHUFF32X4 $0x4e, Z6, Z6, Z5
-	VPADDD     Z5, Z6, Z5
-	VSHUFF32X4 $0xb1, Z5, Z5, Z6
-	VPADDD     Z6, Z5, Z5
-	VPERMILPS  $0x4e, Z5, Z6
-	VPADDD     Z6, Z5, Z5
-	VPERMILPS  $0xb1, Z5, Z6
-	VPADDD     Z6, Z5, Z5
-	VMOVSS     X5, 4(CX)
-	ADDQ       $0x00000100, DX
-	ADDQ       BX, AX
-	ADDQ       SI, CX
-	SUBQ       $0x00000040, DI
-	JG         loop1
+	VMOVUPS      (DX), Z3
+	VMOVUPS      64(DX), Z4
+	VMOVUPS      128(DX), Z5
+	VMOVUPS      192(DX), Z6
+	VBROADCASTSS table2<>+0(SB), Z7
+	VBROADCASTSS table3<>+0(SB), Z8
+	VANDPS       Z8, Z3, Z9
+	VPMAXSD      Z9, Z7, Z7
+	VANDPS       Z8, Z4, Z9
+	VPMAXSD      Z9, Z7, Z7
+	VANDPS       Z8, Z5, Z9
+	VPMAXSD      Z9, Z7, Z7
+	VANDPS       Z8, Z6, Z8
+	VPMAXSD      Z8, Z7, Z7
+	VSHUFF32X4   $0x4e, Z7, Z7, Z8
+	VPMAXSD      Z8, Z7, Z7
+	VSHUFF32X4   $0xb1, Z7, Z7, Z8
+	VPMAXSD      Z8, Z7, Z7
+	VPERMILPS    $0x4e, Z7, Z8
+	VPMAXSD      Z8, Z7, Z7
+	VPERMILPS    $0xb1, Z7, Z8
+	VPMAXSD      Z8, Z7, Z7
+	VMULPS       Z0, Z7, Z8
+	VMOVSS       X8, (CX)
+	VDIVPS       Z7, Z1, Z7
+	VMULPS       Z7, Z3, Z3
+	VCVTPS2DQ    Z3, Z3
+	VMULPS       Z7, Z4, Z4
+	VCVTPS2DQ    Z4, Z4
+	VMULPS       Z7, Z5, Z5
+	VCVTPS2DQ    Z5, Z5
+	VMULPS       Z7, Z6, Z6
+	VCVTPS2DQ    Z6, Z6
+	VPACKSSDW    Z4, Z3, Z3
+	VPERMW       Z3, Z2, Z3
+	VMOVUPS      Z3, (AX)
+	VPACKSSDW    Z6, Z5, Z5
+	VPERMW       Z5, Z2, Z5
+	VMOVUPS      Z5, 64(AX)
+	KMOVW        table4<>+0(SB), K1
+	VXORPS       Z4, Z4, Z4
+	VALIGND      $0x01, Z3, Z3, Z6
+	VPDPWSSD     Z3, Z6, K1, Z4
+	VALIGND      $0x01, Z5, Z5, Z3
+	VPDPWSSD     Z5, Z3, K1, Z4
+	VSHUFF32X4   $0x4e, Z4, Z4, Z3
+	VPADDD       Z3, Z4, Z3
+	VSHUFF32X4   $0xb1, Z3, Z3, Z4
+	VPADDD       Z4, Z3, Z3
+	VPERMILPS    $0x4e, Z3, Z4
+	VPADDD       Z4, Z3, Z3
+	VPERMILPS    $0xb1, Z3, Z4
+	VPADDD       Z4, Z3, Z3
+	VMOVSS       X3, 4(CX)
+	ADDQ         $0x00000100, DX
+	ADDQ         BX, AX
+	ADDQ         SI, CX
+	SUBQ         $0x00000040, DI
+	JG           loop1
 	VZEROUPPER
 	RET
 
-DATA table0<>+0(SB)/4, $0x7fffffff
+DATA table0<>+0(SB)/4, $0x45fff800
 GLOBL table0<>(SB), RODATA|NOPTR, $4
 
-DATA table1<>+0(SB)/4, $0x0d800000
-GLOBL table1<>(SB), RODATA|NOPTR, $4
+DATA table1<>+0(SB)/4, $0x00090001
+DATA table1<>+4(SB)/4, $0x00080000
+DATA table1<>+8(SB)/4, $0x000b0003
+DATA table1<>+12(SB)/4, $0x000a0002
+DATA table1<>+16(SB)/4, $0x00190011
+DATA table1<>+20(SB)/4, $0x00180010
+DATA table1<>+24(SB)/4, $0x001b0013
+DATA table1<>+28(SB)/4, $0x001a0012
+DATA table1<>+32(SB)/4, $0x000d0005
+DATA table1<>+36(SB)/4, $0x000c0004
+DATA table1<>+40(SB)/4, $0x000f0007
+DATA table1<>+44(SB)/4, $0x000e0006
+DATA table1<>+48(SB)/4, $0x001d0015
+DATA table1<>+52(SB)/4, $0x001c0014
+DATA table1<>+56(SB)/4, $0x001f0017
+DATA table1<>+60(SB)/4, $0x001e0016
+GLOBL table1<>(SB), RODATA|NOPTR, $64
 
-DATA table2<>+0(SB)/4, $0x45fff800
+DATA table2<>+0(SB)/4, $0x0d800000
 GLOBL table2<>(SB), RODATA|NOPTR, $4
 
-DATA table3<>+0(SB)/4, $0x00090001
-DATA table3<>+4(SB)/4, $0x00080000
-DATA table3<>+8(SB)/4, $0x000b0003
-DATA table3<>+12(SB)/4, $0x000a0002
-DATA table3<>+16(SB)/4, $0x00190011
-DATA table3<>+20(SB)/4, $0x00180010
-DATA table3<>+24(SB)/4, $0x001b0013
-DATA table3<>+28(SB)/4, $0x001a0012
-DATA table3<>+32(SB)/4, $0x000d0005
-DATA table3<>+36(SB)/4, $0x000c0004
-DATA table3<>+40(SB)/4, $0x000f0007
-DATA table3<>+44(SB)/4, $0x000e0006
-DATA table3<>+48(SB)/4, $0x001d0015
-DATA table3<>+52(SB)/4, $0x001c0014
-DATA table3<>+56(SB)/4, $0x001f0017
-DATA table3<>+60(SB)/4, $0x001e0016
-GLOBL table3<>(SB), RODATA|NOPTR, $64
+DATA table3<>+0(SB)/4, $0x7fffffff
+GLOBL table3<>(SB), RODATA|NOPTR, $4
 
 DATA table4<>+0(SB)/4, $0x00002525
 GLOBL table4<>(SB), RODATA|NOPTR, $4

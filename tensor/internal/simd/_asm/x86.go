@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strings"
 
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
@@ -44,7 +43,7 @@ func (x *x86) vectors() int { return panel / x.width }
 func (x *x86) function(name, signature string, body func()) {
 	x.labels = 0
 	x.Function(name)
-	x.SignatureExpr("func" + strings.NewReplacer("*Format", "*byte", "[]note", "[]uint64").Replace(signature))
+	x.SignatureExpr(plainSignature(signature))
 	body()
 	x.VZEROUPPER()
 	x.RET()
@@ -109,14 +108,6 @@ func (x *x86) table(values any) Mem {
 	return x.tables[string(data)]
 }
 
-func tabulate[T any](count int, entry func(i int) T) []T {
-	values := make([]T, count)
-	for i := range values {
-		values[i] = entry(i)
-	}
-	return values
-}
-
 func (x *x86) fetch(from Mem) reg.VecVirtual {
 	v := x.register()
 	x.VMOVUPS(from, v)
@@ -147,13 +138,7 @@ func (x *x86) duplicate(value reg.Register) reg.Register {
 	return twin
 }
 
-func (x *x86) address(name string) Mem {
-	basic, err := x.Param(name).Resolve()
-	if err != nil {
-		panic(err)
-	}
-	return basic.Addr
-}
+func (x *x86) address(name string) Mem { return addressOf(x.Param(name)) }
 
 func (x *x86) advance(pointer reg.Register, bytes int) { x.ADDQ(U32(bytes), pointer) }
 

@@ -7,14 +7,10 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// prefetchBytes is how far ahead of their use weights are asked for.
-const prefetchBytes = 2048
-
 func (x *x86) quantize() {
 	dst, notes, src := x.base("dst"), x.base("notes"), x.base("src")
 	dstStep, notesStep := x.scaled("tokens", 2*block), x.scaled("tokens", noteBytes)
-	unit, magnitude := x.argument("unit"), x.bits(1<<31-1)
-	least, limit := x.bits(math.Float32bits(leastPeak)), x.bits(math.Float32bits(inputLimit))
+	unit, limit := x.argument("unit"), x.bits(math.Float32bits(inputLimit))
 	// Packing interleaves its two sources four words at a time.
 	var order reg.VecVirtual
 	if x.wide() {
@@ -23,15 +19,11 @@ func (x *x86) quantize() {
 			return int16(source%16/4*8 + source/16*4 + source%4)
 		})))
 	} else {
-		order = x.fetch(x.table(tabulate(32, func(i int) byte { return byte(2*inputOrder[i/2%8] + i%2) })))
+		order = x.fetch(x.table(tabulate(32, inputByte)))
 	}
 	x.repeat(x.length("src"), block, func() {
-		// As integers, the magnitudes order NaN above all numbers.
-		values, peak := tabulate(block/x.width, func(i int) reg.VecVirtual { return x.fetch(at(src, i*x.size())) }), least
-		for _, v := range values {
-			peak = x.apply(largerInt, peak, x.apply(and, v, magnitude))
-		}
-		peak = x.across(largerInt, peak)
+		values := tabulate(block/x.width, func(i int) reg.VecVirtual { return x.fetch(at(src, i*x.size())) })
+		peak := peakOf(x, values)
 		x.VMOVSS(x.apply(multiply, peak, unit).(reg.VecVirtual).AsX(), at(notes, 0))
 		factor := x.apply(divide, limit, peak)
 		for _, v := range values {
@@ -58,28 +50,12 @@ func (x *x86) quantize() {
 	})
 }
 
-// A block of a panel is 8 groups of 8 inputs. In a group, a lane holds one output's 8 codes, which
-// expand to 4 pairs of levels; a step multiplies one pair of every output by one pair of inputs.
-const (
-	groups     = block / 8
-	groupBytes = blockBytes / groups
-	steps      = 4
-	stepBytes  = 4 * panel
-	tokenBytes = 2 * block
-)
-
 // nf4Kernel holds the registers that last through productNF4.
 type nf4Kernel struct {
 	*x86
 	inputs, notes, codes, scaleCodes, format reg.Register
-	// On the stack: a block's scales, its corrections and its levels.
-	scratch reg.Register
+	scratch                                  reg.Register
 }
-
-const (
-	scratchCorrections = 4 * panel
-	scratchLevels      = 8 * panel
-)
 
 // productNF4 expands codes in registers for a few tokens, and once onto the stack for more.
 func (x *x86) productNF4() {
@@ -214,7 +190,7 @@ func (k nf4Kernel) expander() func(codes reg.VecVirtual, use func(step int, leve
 	lowTable, highTable := k.register(), k.register()
 	k.VBROADCASTI128(at(k.format, formatLow), lowTable)
 	k.VBROADCASTI128(at(k.format, formatHigh), highTable)
-	sorted := k.table(tabulate(32, func(i int) byte { return byte(i%8*2 + i/8%2) }))
+	sorted := k.table(tabulate(32, lowBytesFirst))
 	nibble := k.table(tabulate(32, func(int) byte { return 15 }))
 	return func(codes reg.VecVirtual, use func(int, reg.VecVirtual)) {
 		k.VPSHUFB(sorted, codes, codes)

@@ -170,11 +170,7 @@ func (x *x86) across(op operation, v vector) vector {
 }
 
 func (x *x86) result(name string, v vector) {
-	basic, err := x.Return(name).Resolve()
-	if err != nil {
-		panic(err)
-	}
-	x.VMOVSS(v.(reg.VecVirtual).AsX(), basic.Addr)
+	x.VMOVSS(v.(reg.VecVirtual).AsX(), addressOf(x.Return(name)))
 }
 
 func (x *x86) position(name string) { x.Store(x.index, x.Return(name)) }

@@ -1,0 +1,192 @@
+package simd
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+// The conformance suite holds the portable kernels to a float64 reference. These tests hold the
+// others to the portable ones, at every tail length and tile height.
+
+var nan, infinity = float32(math.NaN()), float32(math.Inf(1))
+
+func eachSet(t *testing.T, test func(*testing.T, *Set)) {
+	for _, set := range Available() {
+		t.Run(set.Name, func(t *testing.T) { test(t, set) })
+	}
+}
+
+func normal(count int, seed uint64) []float32 {
+	random, values := rand.New(rand.NewPCG(seed, uint64(count))), make([]float32, count)
+	for i := range values {
+		values[i] = float32(random.NormFloat64())
+	}
+	return values
+}
+
+func agree(got, want []float32, tolerance float64) bool {
+	return slices.EqualFunc(got, want, func(a, b float32) bool {
+		return a == b || a != a && b != b || math.Abs(float64(a-b)) <= tolerance*max(1, math.Abs(float64(b)))
+	})
+}
+
+// vectorCalls run a kernel on the first n elements of four slices. Results go in the last element.
+var vectorCalls = map[string]func(s *Set, n int, a, b, c, d []float32){
+	"Affine":       func(s *Set, n int, a, b, _, _ []float32) { s.Affine(a[:n], b, 3, -1) },
+	"AddScaled":    func(s *Set, n int, a, b, _, _ []float32) { s.AddScaled(a[:n], b, -2) },
+	"Multiply":     func(s *Set, n int, a, b, c, _ []float32) { s.Multiply(a[:n], b, c, 0.5) },
+	"Maximum":      func(s *Set, n int, a, b, _, _ []float32) { s.Maximum(a[:n], b); s.Maximum(b[:n], a) },
+	"Rotate":       func(s *Set, n int, _, b, c, _ []float32) { s.Rotate(b[:n&^1], c) },
+	"GatedSiLU":    func(s *Set, n int, _, b, c, _ []float32) { s.GatedSiLU(b[:n], c) },
+	"GELU":         func(s *Set, n int, a, b, _, _ []float32) { s.GELU(a[:n], b) },
+	"GELUGradient": func(s *Set, n int, a, b, _, _ []float32) { s.GELUGradient(a[:n], b) },
+	"Odds":         func(s *Set, n int, a, b, _, _ []float32) { s.Odds(a[:n], b, [2]int32{-77, int32(n)}) },
+	"Sum":          func(s *Set, n int, a, _, _, d []float32) { d[len(d)-1] = float32(s.Sum(a[:n])) },
+	"Dot":          func(s *Set, n int, a, _, c, d []float32) { d[len(d)-1] = float32(s.Dot(a[:n], c)) },
+	"Largest":      func(s *Set, n int, _, b, _, d []float32) { d[len(d)-1] = s.Largest(b[:n]) },
+	"SumAbove":     func(s *Set, n int, a, b, _, d []float32) { d[len(d)-1] = float32(s.SumAbove(a[:n], b, -0.5)) },
+	"NextAbove":    func(s *Set, n int, _, b, _, d []float32) { d[len(d)-1] = float32(s.NextAbove(b[:n], n/4, 1.7)) },
+	"AdamW": func(s *Set, n int, a, b, c, d []float32) {
+		portable.Multiply(d, d, d, 1)
+		s.AdamW(a[:n], b, c, d, 0.99, 0.9, 0.999, 0.1, 1e-3)
+	},
+	"Exp": func(s *Set, n int, a, b, _, d []float32) {
+		sum, moment := s.Exp(a[:n], b, portable.Largest(b[:n]), 1.5)
+		d[len(d)-2], d[len(d)-1] = float32(sum), float32(moment)
+	},
+}
+
+func TestVectorKernelsMatchPortable(t *testing.T) {
+	eachSet(t, func(t *testing.T, set *Set) {
+		for name, call := range vectorCalls {
+			for n := range 52 {
+				for _, special := range []float32{0, 6, -6, 100, -100, 1e15, -1e15, nan} {
+					var results [2][]float32
+					for i, s := range []*Set{set, &portable} {
+						size := n + 20
+						all := normal(4*size, 1)
+						all[size+n*5/7] = special
+						call(s, n, all[:size], all[size:2*size], all[2*size:3*size], all[3*size:])
+						results[i] = all
+					}
+					if !agree(results[0], results[1], 2e-6) {
+						t.Fatalf("%s of %d values, one of them %v:\n got %v\nwant %v", name, n, special, results[0], results[1])
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestExpKeepsItsRelativePrecision(t *testing.T) {
+	eachSet(t, func(t *testing.T, set *Set) {
+		exponents := []float32{-infinity, -1e4}
+		for x := float32(0); x > -86; x -= 0.013 {
+			exponents = append(exponents, x)
+		}
+		powers := make([]float32, len(exponents))
+		set.Exp(powers, exponents, 0, 1)
+		for i, x := range exponents {
+			if want := math.Exp(float64(x)); math.Abs(float64(powers[i])-want) > 4e-7*want {
+				t.Fatalf("exp(%v) = %v, want %v", x, powers[i], want)
+			}
+		}
+	})
+}
+
+func TestProductsMatchPortable(t *testing.T) {
+	const depth, stride = 37, Panel + 3
+	b, halves := normal(depth*stride, 2), make([]uint16, depth*Panel)
+	for i := range halves {
+		halves[i] = uint16(math.Float32bits(b[i])>>16) &^ 0x4000 // of modest size as either 16-bit type
+	}
+	eachSet(t, func(t *testing.T, set *Set) {
+		for rows := 1; rows <= 2*Tile+1; rows++ {
+			values := normal(rows*depth, 3)
+			for i, a := range []Left{{values, depth, 1, rows, depth}, {values, 1, rows, rows, depth}} {
+				for name, call := range map[string]func(*Set, Rows){
+					"F32":  func(s *Set, c Rows) { s.Product(c, a, Rows{b, stride}, i == 0) },
+					"F16":  func(s *Set, c Rows) { s.ProductF16(c, a, halves, i == 1) },
+					"BF16": func(s *Set, c Rows) { s.ProductBF16(c, a, halves, i == 0) },
+					"Move": func(s *Set, c Rows) { s.Move(c, Rows{b, stride + 1}, rows, Panel, i == 0) },
+				} {
+					got, want := normal((rows+1)*stride, 4), normal((rows+1)*stride, 4)
+					call(set, Rows{got, stride})
+					if call(&portable, Rows{want, stride}); !agree(got, want, 1e-5) {
+						t.Fatalf("%s differs for %d rows in layout %d", name, rows, i)
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestTranspose(t *testing.T) {
+	src := normal(500, 5)
+	var starts [Panel]int
+	for j := range starts {
+		starts[j] = j * 97 % 400
+	}
+	eachSet(t, func(t *testing.T, set *Set) {
+		for _, depth := range []int{1, 16, 24, 80} {
+			got := make([]float32, depth*Panel)
+			set.Transpose(got, src, &starts, depth)
+			for i, value := range got {
+				if value != src[starts[i%Panel]+i/Panel] {
+					t.Fatalf("depth %d: element %d is wrong", depth, i)
+				}
+			}
+		}
+	})
+}
+
+// productNF4 multiplies rows of two blocks by a panel whose codes and scale codes repeat a pattern.
+func productNF4(set *Set, rows []float32, pattern []byte) []float32 {
+	codebook, scaleMap := [16]float32{-1, -0.7, -0.5, -0.4, -0.3, -0.2, -0.1, 0, 0.1, 0.15, 0.25, 0.3, 0.45, 0.55, 0.75, 1}, [256]float32(normal(256, 6))
+	bytes := slices.Repeat(pattern, 2*BlockBytes)
+	weights := Weights{bytes, bytes[:2*Panel], (*[Panel]float32)(normal(Panel, 7)), NewFormat(&codebook, &scaleMap, 0.25)}
+	var inputs Inputs
+	tokens := len(rows) / (2 * Block)
+	set.Quantize(&inputs, Rows{rows, 2 * Block}, tokens, 2, weights.Format)
+	sums := normal((tokens+1)*Panel, 8)
+	set.ProductNF4(sums, &inputs, 0, weights)
+	return sums
+}
+
+func TestProductNF4MatchesPortable(t *testing.T) {
+	varied := make([]byte, 509)
+	for i := range varied {
+		varied[i] = byte(i * 53)
+	}
+	eachSet(t, func(t *testing.T, set *Set) {
+		for tokens := 1; tokens <= 2*Tile+1; tokens++ {
+			size := tokens * 2 * Block
+			// Constant rows against extreme codes bring the integer totals to their limit.
+			for _, rows := range [][]float32{normal(size, 9), slices.Repeat([]float32{1}, size), slices.Repeat([]float32{-1}, size), make([]float32, size)} {
+				for _, pattern := range [][]byte{varied, {0xff}, {0x00}} {
+					if !agree(productNF4(set, rows, pattern), productNF4(&portable, rows, pattern), 1e-5) {
+						t.Fatalf("%d tokens starting with %v differ for codes starting with %#x", tokens, rows[0], pattern[:1])
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestRoundingDoesNotHideBrokenInputs(t *testing.T) {
+	eachSet(t, func(t *testing.T, set *Set) {
+		for _, broken := range []float32{nan, -nan, infinity, -infinity} {
+			for _, tokens := range []int{2, 7} {
+				rows := normal(tokens*2*Block, 10)
+				rows[3*Block+9] = broken
+				for i, sum := range productNF4(set, rows, []byte{0x3c, 0xe1, 0x85}) {
+					if finite := sum-sum == 0; finite == (i/Panel == 1) {
+						t.Fatalf("with %v in token 1, token %d has the sum %v", broken, i/Panel, sum)
+					}
+				}
+			}
+		}
+	})
+}
