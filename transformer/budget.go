@@ -1,5 +1,7 @@
 package transformer
 
+import "iter"
+
 // maxLogitRows is enough rows for the head's matmul to be bound by arithmetic, not memory.
 const maxLogitRows = 512
 
@@ -16,14 +18,14 @@ func (m *Model) newBudget() budget {
 	tokenBytes := info.Operand.Bytes()*operands + 4*(c.Heads.Cols()+c.Hidden)
 	b := budget{free: m.backend.FreeBytes() / 8 * 7}
 	b.chunk = b.fit(4, int64(tokenBytes), info.BatchTokens)
-	if b.chunk > tile {
+	if b.chunk > tile && b.chunk < info.BatchTokens {
 		b.chunk -= b.chunk % tile
 	}
 	b.logitRows = b.fit(8, 4*int64(c.Vocabulary), min(b.chunk, maxLogitRows))
 	return b
 }
 
-// tile is a number of tokens that fills every backend's matmul tiles.
+// tile is a number of tokens that fills a GPU's matmul tiles.
 const tile = 128
 
 // fit returns how many items fit in one of so many parts of the memory, from 1 to most.
@@ -33,13 +35,14 @@ func (b budget) fit(parts int, itemBytes int64, most int) int {
 
 // chunkFor returns the size that cuts tokens into the fewest chunks, of about equal size.
 func (b budget) chunkFor(tokens int) int {
-	chunks := (tokens + b.chunk - 1) / b.chunk
-	tiles := (tokens + chunks*tile - 1) / (chunks * tile)
-	return min(tiles*tile, b.chunk, tokens)
+	chunks := ceilDiv(tokens, b.chunk)
+	return min(ceilDiv(tokens, chunks*tile)*tile, b.chunk, tokens)
 }
 
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+
 // pieces yields the starts and ends that cut from..to into stretches of at most size.
-func pieces(from, to, size int) func(yield func(start, end int) bool) {
+func pieces(from, to, size int) iter.Seq2[int, int] {
 	return func(yield func(start, end int) bool) {
 		for start := from; start < to && yield(start, min(start+size, to)); start += size {
 		}

@@ -64,13 +64,14 @@ func (m *Model) draw(ctx context.Context, prompts [][]int32, settings *Generatio
 
 // allocate sizes the steps and the cache to the work and to the device.
 func (d *drawing) allocate() error {
-	lengths, tokens := make([]int, len(d.prompts)), 0
+	stem := stemLength(d.prompts)
+	lengths, tokens := make([]int, len(d.prompts)), stem
 	for i, prompt := range d.prompts {
-		lengths[i] = len(prompt) - 1
+		lengths[i] = len(prompt) - 1 - stem
 		tokens += lengths[i] + d.samples
 	}
 	slices.Sort(lengths)
-	longest := lengths[len(lengths)-1] + d.sampleSpan
+	longest := stem + lengths[len(lengths)-1] + d.sampleSpan
 	if err := d.reachPosition(longest); err != nil {
 		return err
 	}
@@ -78,8 +79,11 @@ func (d *drawing) allocate() error {
 	// The cache is what limits a small device, so steps are a quarter of a chunk, which still keeps
 	// the matmuls busy, and the cache gets all that they leave.
 	budget, width := d.newBudget(), d.Config.Hidden
-	d.maxTokens = min(max(budget.chunk/4, min(budget.chunk, tile)), tokens)
-	d.maxStreams = budget.fit(16, 4*int64(width*max(len(d.layers), 1)), min(d.maxTokens, len(d.prompts)*d.samples))
+	d.maxTokens = min(max(budget.chunk/4, min(budget.chunk, tile/2)), tokens)
+	// Waves of equal size leave no small one for last.
+	samples := len(d.prompts) * d.samples
+	waves := ceilDiv(samples, budget.fit(16, 4*int64(width*max(len(d.layers), 1)), d.maxTokens))
+	d.maxStreams = ceilDiv(samples, waves)
 	d.chunk = d.newChunk(d.maxTokens)
 	d.chunk.residual = d.scratch.Tensor("residual", tensor.Float32, d.maxTokens, width)
 	d.ids = d.scratch.Tensor("ids", tensor.Int32, d.maxTokens, 1)
@@ -98,13 +102,13 @@ func (d *drawing) allocate() error {
 	d.each.upload(d.scratch, "streams")
 
 	// Room for every stream, and for as many of the longest prompts as they usually span.
-	wanted := d.maxStreams * d.sampleSpan
+	wanted := stem + d.maxStreams*d.sampleSpan
 	for _, length := range lengths[max(len(lengths)-2*(d.maxStreams/d.samples+1), 0):] {
 		wanted += length
 	}
 	slots := max(d.newBudget().fit(1, int64(len(d.blocks))*d.scratch.SlotBytes(), wanted), longest)
 	d.caches = d.scratch.Caches(len(d.blocks), slots)
-	d.free = freeSlots{{Len: slots}}
+	d.stem.span.Len, d.free = stem, freeSlots{{Slot: stem, Len: slots - stem}}
 	if err := d.scratch.Err(); err != nil {
 		return fmt.Errorf("generating with a cache of %d tokens: %w", slots, err)
 	}

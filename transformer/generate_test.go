@@ -33,8 +33,21 @@ func varied() Generation {
 }
 
 func TestSameSeedSameSamplesInAnyBatch(t *testing.T) {
-	prompts, settings := tangledPrompts(1, 12, 30), varied()
+	prompts := tangledPrompts(1, 12, 30)
 	prompts[3] = []int32{256}
+	checkSameSamples(t, prompts)
+	var stem []int32
+	for token := range int32(2 * minStem) {
+		stem = append(stem, token)
+	}
+	for i, prompt := range prompts {
+		prompts[i] = slices.Concat(stem, prompt)
+	}
+	checkSameSamples(t, prompts)
+}
+
+func checkSameSamples(t *testing.T, prompts [][]int32) {
+	settings := varied()
 	m := loadSmall(t, newDevice(t, 1, 512), "qwen2-window", true)
 	var alone [][]Sample
 	for _, prompt := range prompts {
@@ -57,6 +70,17 @@ func TestSameSeedSameSamplesInAnyBatch(t *testing.T) {
 	settings.Seed++
 	if reflect.DeepEqual(generate(t, m, prompts, settings)[5], alone[5][:2]) {
 		t.Error("the seed changes nothing")
+	}
+}
+
+func TestSharedTokensAreComputedOnce(t *testing.T) {
+	backend := newDevice(t, 1, 512)
+	stem := make([]int32, 20)
+	prompts := [][]int32{append(stem, 1, 2, 3), append(stem, 4)}
+	generate(t, loadSmall(t, backend, "llama31", true), prompts, Generation{MaxTokens: 2, Samples: 5, IgnoreStop: true})
+	const shared, drawn, matMuls = 20 + 2, 2 * 5 * 2, 3 * 4
+	if want := (shared+drawn)*matMuls + drawn; backend.matMulRows != want {
+		t.Errorf("%d rows were multiplied, want %d", backend.matMulRows, want)
 	}
 }
 

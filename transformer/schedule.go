@@ -11,7 +11,8 @@ import (
 // scheduler decides which tokens make up each step of generation. It knows nothing of the model.
 //
 // The samples of a prompt share the cache of all its tokens but the last. Each feeds that one
-// itself, so a sample's first draw is a step like any other.
+// itself, so a sample's first draw is a step like any other. A stem that all prompts begin with,
+// such as a system message, is shared by all.
 type scheduler struct {
 	prompts    [][]int32
 	samples    int // of each prompt
@@ -20,6 +21,7 @@ type scheduler struct {
 	maxStreams int
 	maxTokens  int // in a step
 	free       freeSlots
+	stem       sharedPrompt // holds the first slots for good
 
 	nextPrompt int
 	admitting  *sharedPrompt // has samples yet to start
@@ -35,7 +37,7 @@ type scheduler struct {
 type sharedPrompt struct {
 	index             int
 	key               uint64
-	span              tensor.Span // all its tokens but the last, followed by the first sample's slots
+	span              tensor.Span // its tokens between the stem and the last; the first sample's slots follow
 	filled            int
 	started, finished int // samples
 }
@@ -59,16 +61,17 @@ func (s *scheduler) next() bool {
 		key := mix(mix(t.prompt.key+uint64(t.sample)) + uint64(t.fed))
 		t.fed++
 		first := len(s.paths)
-		if shared := t.prompt.span; shared.Len > 0 {
-			s.paths = append(s.paths, shared)
+		for _, span := range [...]tensor.Span{s.stem.span, t.prompt.span, {Slot: t.slot, Len: t.fed}} {
+			if span.Len > 0 {
+				s.paths = append(s.paths, span)
+			}
 		}
-		s.paths = append(s.paths, tensor.Span{Slot: t.slot, Len: t.fed})
 		s.ids, s.keys = append(s.ids, t.token), append(s.keys, int32(key), int32(key>>32))
 		s.runs = append(s.runs, tensor.Run{Path: s.paths[first:], Tokens: 1})
 	}
 	for _, part := range prefills {
 		s.ids = append(s.ids, part.tokens...)
-		s.runs = append(s.runs, tensor.Run{Path: []tensor.Span{part.path}, Tokens: len(part.tokens)})
+		s.runs = append(s.runs, tensor.Run{Path: part.path, Tokens: len(part.tokens)})
 	}
 	return len(s.ids) > 0
 }
@@ -76,21 +79,42 @@ func (s *scheduler) next() bool {
 // prefill is a stretch of a prompt, and the slots up to its end.
 type prefill struct {
 	tokens []int32
-	path   tensor.Span
+	path   []tensor.Span
+}
+
+// minStem is the shortest stem that saves more than attention loses by visiting one more span.
+const minStem = 16
+
+// stemLength returns how many tokens to share among all prompts, leaving each its last.
+func stemLength(prompts [][]int32) int {
+	length := len(prompts[0])
+	for _, prompt := range prompts {
+		length = commonPrefix(prompts[0][:length], prompt[:len(prompt)-1])
+	}
+	if length < minStem {
+		return 0
+	}
+	return length
 }
 
 // admit starts prompts and samples, in order, while the step and the cache have room.
 func (s *scheduler) admit() (prefills []prefill) {
-	for room := s.maxTokens - len(s.streams); room > 0 && len(s.streams) < s.maxStreams; {
-		if s.admitting == nil && !s.openPrompt() {
-			break
+	room := s.maxTokens - len(s.streams)
+	// fill computes as much of a span as the step has room for. So many tokens of the stem precede it.
+	fill := func(p *sharedPrompt, stem int) {
+		if count := min(room, p.span.Len-p.filled); count > 0 {
+			tokens := s.prompts[p.index][stem+p.filled:][:count]
+			p.filled, room = p.filled+count, room-count
+			path := extendPath(extendPath(nil, tensor.Span{Len: stem}), tensor.Span{Slot: p.span.Slot, Len: p.filled})
+			prefills = append(prefills, prefill{tokens, path})
 		}
+	}
+	fill(&s.stem, 0)
+	for room > 0 && len(s.streams) < s.maxStreams && (s.admitting != nil || s.openPrompt()) {
 		p := s.admitting
 		tokens := s.prompts[p.index]
-		if count := min(room, p.span.Len-p.filled); count > 0 {
-			p.filled, room = p.filled+count, room-count
-			prefills = append(prefills, prefill{tokens[p.filled-count : p.filled], tensor.Span{Slot: p.span.Slot, Len: p.filled}})
-			continue
+		if fill(p, s.stem.span.Len); room == 0 {
+			break
 		}
 		slot := p.span.Slot + p.span.Len
 		if p.started > 0 {
@@ -115,7 +139,7 @@ func (s *scheduler) openPrompt() bool {
 		return false
 	}
 	tokens := s.prompts[s.nextPrompt]
-	span, found := s.free.reserve(len(tokens) - 1 + s.sampleSpan)
+	span, found := s.free.reserve(len(tokens) - 1 - s.stem.span.Len + s.sampleSpan)
 	if !found {
 		return false
 	}

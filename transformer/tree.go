@@ -37,10 +37,7 @@ func growTree(rows []Row, order []int, capacity int) *tree {
 	var previous branch
 	for _, index := range order {
 		row := rows[index]
-		shared := 0
-		for shared < min(len(row.Tokens), len(previous.Tokens)) && row.Tokens[shared] == previous.Tokens[shared] {
-			shared++
-		}
+		shared := commonPrefix(row.Tokens, previous.Tokens)
 		fresh := len(row.Tokens) - shared
 		if len(t.branches) > 0 && len(t.tokens)+fresh > capacity {
 			break
@@ -53,9 +50,16 @@ func growTree(rows []Row, order []int, capacity int) *tree {
 	return t
 }
 
+func commonPrefix(a, b []int32) (length int) {
+	for length < min(len(a), len(b)) && a[length] == b[length] {
+		length++
+	}
+	return length
+}
+
 // runs cuts the tree into chunks of size nodes and returns the runs of each.
 func (t *tree) runs(size int) [][]tensor.Run {
-	chunks := make([][]tensor.Run, (len(t.tokens)+size-1)/size)
+	chunks := make([][]tensor.Run, ceilDiv(len(t.tokens), size))
 	node := 0
 	for _, b := range t.branches {
 		for left := b.fresh; left > 0; {
