@@ -19,6 +19,9 @@ import (
 // commands lists what midlayer does, in the order of its help. Each has a file of its own.
 var commands = []command{
 	tokenizeCommand,
+	benchCommand,
+	selftestCommand,
+	kernelsCommand,
 }
 
 type command struct {
