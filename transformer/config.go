@@ -91,7 +91,7 @@ type configFile struct {
 
 // familyDefaults returns a family's class name and the values that transformers gives to absent keys.
 func familyDefaults(family string) (architecture string, file configFile) {
-	file = configFile{Activation: "silu", Epsilon: 1e-6, Causal: true}
+	file = configFile{Activation: "silu", Epsilon: 1e-6, Causal: true, ropeKeys: ropeKeys{Theta: new(10000.0)}}
 	switch family {
 	case "llama":
 		architecture, file.Positions, file.Stop = "LlamaForCausalLM", 2048, tokenList{2}
@@ -109,18 +109,26 @@ func familyDefaults(family string) (architecture string, file configFile) {
 }
 
 func parseConfig(raw []byte) (Config, error) {
-	var kind struct {
-		Family string `json:"model_type"`
-	}
-	if err := json.Unmarshal(raw, &kind); err != nil {
+	var keys map[string]any
+	if err := weights.DecodeJSON(raw, &keys); err != nil {
 		return Config{}, err
 	}
-	architecture, file := familyDefaults(kind.Family)
-	if architecture == "" {
-		return Config{}, fmt.Errorf("model_type %q is not supported; llama, mistral, qwen2 and qwen3 are", kind.Family)
+	family, _ := keys["model_type"].(string)
+	architecture, file := familyDefaults(family)
+	switch {
+	case family == "":
+		return Config{}, errors.New("model_type is missing")
+	case architecture == "":
+		return Config{}, fmt.Errorf("model_type %q is not supported; llama, mistral, qwen2 and qwen3 are", family)
 	}
-	if err := json.Unmarshal(raw, &file); err != nil {
+	if err := weights.DecodeJSON(raw, &file); err != nil {
 		return Config{}, err
+	}
+	// Decoding lets null pass for a default, which here would be a guess.
+	for key, used := range map[string]bool{"rms_norm_eps": true, "hidden_act": true, "max_window_layers": file.UseWindow} {
+		if value, present := keys[key]; used && present && value == nil {
+			return Config{}, fmt.Errorf("%s is null", key)
+		}
 	}
 	if err := file.refuse(architecture); err != nil {
 		return Config{}, err
@@ -233,7 +241,7 @@ func (t *tokenList) UnmarshalJSON(data []byte) error {
 		data = fmt.Appendf(nil, "[%s]", data)
 	}
 	if json.Unmarshal(data, (*[]int32)(t)) != nil {
-		return errors.New("eos_token_id is neither a token id nor a list of them")
+		return errors.New("eos_token_id must be an integer or a list of integers")
 	}
 	return nil
 }

@@ -62,6 +62,15 @@ func TestConfigRefusals(t *testing.T) {
 		`"model_type": "qwen2", "layer_types": ["full_attention"]`:           "1 entries for 3 layers",
 		`"model_type": "qwen3", "layer_types": ["linear_attention", "", ""]`: `"linear_attention" is not supported`,
 
+		`"model_type": null`:                                    "model_type is missing",
+		`"rope_theta": null`:                                    "rope_theta is null",
+		`"rope_parameters": {"rope_theta": null}`:               "rope_theta is null",
+		`"rms_norm_eps": null`:                                  "rms_norm_eps is null",
+		`"hidden_act": null`:                                    "hidden_act is null",
+		`"use_sliding_window": true, "max_window_layers": null`: "max_window_layers is null",
+		`"rope_theta": "n/a"`:                                   "rope_theta cannot be a JSON string",
+		`"rope_theta": NaN`:                                     "line 2 is not valid JSON",
+
 		`"num_hidden_layers": 2000000000`:  "num_hidden_layers is missing or out of range",
 		`"num_attention_heads": 0`:         "num_attention_heads is missing",
 		`"vocab_size": 99999999999`:        "vocab_size",
@@ -98,7 +107,7 @@ func TestWindows(t *testing.T) {
 func TestRopeSpellingsAgree(t *testing.T) {
 	const yarn = `"factor": 4, "original_max_position_embeddings": 2048`
 	want := readConfigWith(t, `"head_dim": 64, "rope_theta": 1e6, "rope_scaling": {"type": "yarn", `+yarn+`}`)
-	got := readConfigWith(t, `"head_dim": 64, "rope_scaling": null, "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e6, `+yarn+`}`)
+	got := readConfigWith(t, `"head_dim": 64, "rope_theta": null, "rope_scaling": null, "rope_parameters": {"rope_type": "yarn", "rope_theta": 1e6, `+yarn+`}`)
 	if !reflect.DeepEqual(got, want) || got.Positions != 8192 {
 		t.Errorf("rope_parameters gives %+v, rope_scaling %+v", got, want)
 	}

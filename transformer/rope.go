@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"math"
 	"strings"
+
+	"github.com/midlayer/midlayer/transformer/internal/weights"
 )
 
 // maxPositions keeps positions exact in float32.
@@ -45,12 +47,12 @@ type ropeKeys struct {
 
 // ropeSettings is the content of rope_parameters or rope_scaling.
 type ropeSettings struct {
-	Type     string  `json:"rope_type"`
-	OldType  string  `json:"type"`
-	Theta    float64 `json:"rope_theta"`
-	Partial  float64 `json:"partial_rotary_factor"`
-	Factor   float64 `json:"factor"`
-	Original float64 `json:"original_max_position_embeddings"`
+	Type     string   `json:"rope_type"`
+	OldType  string   `json:"type"`
+	Theta    *float64 `json:"rope_theta"`
+	Partial  float64  `json:"partial_rotary_factor"`
+	Factor   float64  `json:"factor"`
+	Original float64  `json:"original_max_position_embeddings"`
 
 	LowFactor  float64 `json:"low_freq_factor"`
 	HighFactor float64 `json:"high_freq_factor"`
@@ -65,7 +67,7 @@ type ropeSettings struct {
 
 // settings merges the old and the new spelling, with transformers' order of precedence.
 func (k ropeKeys) settings(positions int) (ropeSettings, error) {
-	s := ropeSettings{Theta: *cmp.Or(k.Theta, new(10000.0)), Partial: *cmp.Or(k.Partial, new(1.0)), Truncate: true}
+	s := ropeSettings{Theta: k.Theta, Partial: *cmp.Or(k.Partial, new(1.0)), Truncate: true}
 	given := k.Parameters
 	if len(k.Scaling) > 0 {
 		given = k.Scaling
@@ -77,7 +79,7 @@ func (k ropeKeys) settings(positions int) (ropeSettings, error) {
 	}
 	text, err := json.Marshal(given)
 	if err == nil {
-		err = json.Unmarshal(text, &s)
+		err = weights.DecodeJSON(text, &s)
 	}
 	s.Type = cmp.Or(s.Type, s.OldType, "default")
 	s.Original = cmp.Or(k.Original, s.Original, float64(positions))
@@ -91,8 +93,10 @@ func (k ropeKeys) parse(dim, positions int) (rope, error) {
 		return rope{}, err
 	case s.Partial != 1:
 		return rope{}, fmt.Errorf("partial_rotary_factor %g is not supported", s.Partial)
-	case s.Theta <= 1 || s.Theta > 1e30:
-		return rope{}, fmt.Errorf("rope_theta %g is out of range", s.Theta)
+	case s.Theta == nil:
+		return rope{}, errors.New("rope_theta is null")
+	case *s.Theta <= 1 || *s.Theta > 1e30:
+		return rope{}, fmt.Errorf("rope_theta %g is out of range", *s.Theta)
 	case s.Original < 1:
 		return rope{}, fmt.Errorf("original_max_position_embeddings %g is out of range", s.Original)
 	}
@@ -130,7 +134,7 @@ func (k ropeKeys) parse(dim, positions int) (rope, error) {
 	r := rope{make([]float32, dim/2), magnitude, max(positions, int(min(context, maxPositions)))}
 	for pair := range r.frequencies {
 		// Rounding where PyTorch does keeps the angles of late positions equal to its own.
-		frequency := float64(1 / float32(math.Pow(s.Theta, float64(float32(2*pair)/float32(dim)))))
+		frequency := float64(1 / float32(math.Pow(*s.Theta, float64(float32(2*pair)/float32(dim)))))
 		share := slowed(pair, frequency)
 		r.frequencies[pair] = float32(frequency*(1-share) + frequency/s.Factor*share)
 	}
@@ -143,7 +147,7 @@ func ramp(x, low, high float64) float64 { return min(max((x-low)/(high-low), 0),
 // yarnRange returns the pairs that turn BetaFast and BetaSlow times over the original context.
 func (s ropeSettings) yarnRange(dim int) (low, high float64) {
 	pair := func(turns float64) float64 {
-		return float64(dim) * math.Log(s.Original/(turns*2*math.Pi)) / (2 * math.Log(s.Theta))
+		return float64(dim) * math.Log(s.Original/(turns*2*math.Pi)) / (2 * math.Log(*s.Theta))
 	}
 	low, high = pair(cmp.Or(s.BetaFast, 32)), pair(cmp.Or(s.BetaSlow, 1))
 	if s.Truncate {

@@ -1,6 +1,8 @@
 package weights
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,10 +38,23 @@ func ReadJSON(path string, value any) error {
 	case strings.HasPrefix(string(text), "version https://git-lfs"):
 		return fmt.Errorf("%s: a Git LFS pointer, not the file itself; run git lfs pull", path)
 	}
-	if err := json.Unmarshal(text, value); err != nil {
+	if err := DecodeJSON(text, value); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
+}
+
+// DecodeJSON decodes settings, with errors that name the line or the key.
+func DecodeJSON(text []byte, value any) error {
+	err := json.Unmarshal(text, value)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("line %d is not valid JSON: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		key := mismatch.Field[strings.LastIndex(mismatch.Field, ".")+1:]
+		return fmt.Errorf("%s cannot be a JSON %s", cmp.Or(key, "the whole file"), mismatch.Value)
+	}
+	return err
 }
 
 // ReadConfig decodes a folder's config.json. If there is none, it says what was found instead.
