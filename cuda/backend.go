@@ -27,9 +27,10 @@ type card struct {
 	driver    driver.Driver
 	allocated int64
 
-	kernels  map[ptx.Spec]kernel
-	verdicts map[check]error
-	matMuls  map[bool][]ptx.MatMul // still trusted, by whether their weights are dense
+	kernels   map[ptx.Spec]kernel
+	verdicts  map[check]error
+	matMuls   map[bool][]ptx.MatMul // still trusted, by whether their weights are dense
+	lastPlans map[ptx.WeightLayout]preparedPlan
 
 	partials, arrivals *buffer // scratch for work that is split among blocks
 }
@@ -38,20 +39,23 @@ type card struct {
 type Backend struct {
 	*card
 	queue
-	trusting bool        // runs kernels unchecked
-	pinned   *MatMulPlan // replaces the choice of matmul kernel
+	onTrial bool        // runs kernels unchecked
+	pinned  *MatMulPlan // replaces the choice of matmul kernel
 }
 
 var _ tensor.Backend = (*Backend)(nil)
 
 // New returns a backend that owns the driver, and closes the driver if it fails.
 func New(d driver.Driver, options Options) (*Backend, error) {
-	c := &card{options: options, device: d.Device(), driver: d, kernels: map[ptx.Spec]kernel{}, verdicts: map[check]error{}}
+	c := &card{
+		options: options, device: d.Device(), driver: d,
+		kernels: map[ptx.Spec]kernel{}, verdicts: map[check]error{}, lastPlans: map[ptx.WeightLayout]preparedPlan{},
+	}
 	if err := c.prepare(); err != nil {
 		d.Close()
 		return nil, err
 	}
-	return &Backend{card: c, trusting: c.device.Simulated}, nil
+	return &Backend{card: c}, nil
 }
 
 func (c *card) prepare() (err error) {

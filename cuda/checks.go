@@ -48,10 +48,10 @@ func matMulCases(kernel ptx.MatMul) []tensortest.Case {
 // verdict runs a check once, on a backend of its own so that the caller's queue is left alone.
 func (b *Backend) verdict(c check) error {
 	err, known := b.verdicts[c]
-	if known || b.trusting || b.err != nil {
+	if known || b.onTrial || b.device.Simulated || b.err != nil {
 		return err
 	}
-	probe := &Backend{card: b.card, trusting: true}
+	probe := &Backend{card: b.card, onTrial: true}
 	if c.family == "" {
 		probe.Pin(&MatMulPlan{Kernel: c.matMul, Parts: 2})
 	}

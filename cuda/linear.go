@@ -18,9 +18,6 @@ type linear struct {
 	layout     ptx.WeightLayout
 	activation tensor.Activation
 	args       ptx.MatMulArgs // those that do not depend on the call
-
-	plannedTokens int
-	plan          MatMulPlan
 }
 
 // sourceRow is the origin of a stored row. Padding has none.

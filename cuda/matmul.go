@@ -32,18 +32,35 @@ func (p MatMulPlan) schedule(tokens int, layout ptx.WeightLayout, multiprocessor
 	return p.Kernel.Schedule(tokens, layout, blocks, quota)
 }
 
-// planFor returns the fastest plan whose kernel passes its check.
-func (b *Backend) planFor(l *linear, tokens int) MatMulPlan {
-	if b.pinned != nil && b.pinned.Kernel.Dense == l.layout.Dense {
-		return *b.pinned
+// preparedPlan is a plan made ready for a number of tokens.
+type preparedPlan struct {
+	tokens   int
+	kernel   kernel
+	schedule ptx.Schedule
+	geometry ptx.Geometry
+}
+
+func (b *Backend) preparePlan(plan MatMulPlan, tokens int, layout ptx.WeightLayout) preparedPlan {
+	schedule, geometry := plan.schedule(tokens, layout, b.device.Multiprocessors)
+	return preparedPlan{tokens, kernelOf(b, plan.Kernel), schedule, geometry}
+}
+
+// planFor returns the fastest plan whose kernel passes its check. Every block of a model has the
+// same layouts, so only the first pays for the choice.
+func (b *Backend) planFor(layout ptx.WeightLayout, tokens int) preparedPlan {
+	if b.pinned != nil && b.pinned.Kernel.Dense == layout.Dense {
+		return b.preparePlan(*b.pinned, tokens, layout)
 	}
-	for l.plannedTokens != tokens && b.err == nil {
-		l.plan = fastestPlan(b.matMuls[l.layout.Dense], tokens, l.layout, b.device)
-		if b.trustMatMul(l.plan.Kernel) {
-			l.plannedTokens = tokens
+	prepared := b.lastPlans[layout]
+	for prepared.tokens != tokens && b.err == nil {
+		if plan := fastestPlan(b.matMuls[layout.Dense], tokens, layout, b.device); b.trustMatMul(plan.Kernel) {
+			// An unchecked choice must not outlive a trial.
+			if prepared = b.preparePlan(plan, tokens, layout); b.err == nil && !b.onTrial {
+				b.lastPlans[layout] = prepared
+			}
 		}
 	}
-	return l.plan
+	return prepared
 }
 
 // MatMul implements tensor.Backend.
@@ -52,15 +69,12 @@ func (b *Backend) MatMul(dst, src tensor.Tensor, layer tensor.Linear, mode tenso
 		return
 	}
 	l := layer.(*linear)
-	plan := b.planFor(l, dst.Rows)
-	if b.err != nil {
-		return
-	}
+	plan := b.planFor(l.layout, dst.Rows)
 	args := l.args
 	args.Dst, args.DstPanelBytes = addressOf(dst), panelBytesOf(dst)
 	args.Src, args.SrcPanelBytes = addressOf(src), panelBytesOf(src)
 	args.Partials, args.Arrivals = b.partials.at(0), b.arrivals.at(0)
-	args.Tokens = ptx.Int(dst.Rows)
+	args.Tokens, args.Schedule = ptx.Int(dst.Rows), plan.schedule
 	switch {
 	case l.activation == tensor.GatedSiLU:
 		args.Epilogue = ptx.ApplyGate
@@ -69,7 +83,5 @@ func (b *Backend) MatMul(dst, src tensor.Tensor, layer tensor.Linear, mode tenso
 	case mode == tensor.Add:
 		args.Epilogue = ptx.AddFloats
 	}
-	var geometry ptx.Geometry
-	args.Schedule, geometry = plan.schedule(dst.Rows, l.layout, b.device.Multiprocessors)
-	launch(b, plan.Kernel, geometry, args)
+	b.enqueue(plan.kernel, plan.geometry, ptx.Slots(&args))
 }

@@ -43,14 +43,23 @@ func (q *queue) fail(err error) {
 
 // launch queues a kernel, compiling it on first use.
 func launch[Spec ptx.Spec, Args any](b *Backend, spec Spec, geometry ptx.Geometry, args Args) {
-	if b.err != nil || geometry.Grid[0] == 0 {
-		return
+	if geometry.Grid[0] > 0 {
+		b.enqueue(kernelOf(b, spec), geometry, ptx.Slots(&args))
 	}
+}
+
+// kernelOf is generic so that looking a spec up does not move it to the heap.
+func kernelOf[Spec ptx.Spec](b *Backend, spec Spec) kernel {
 	compiled, ok := b.kernels[spec]
-	if !ok {
-		if compiled, b.err = b.compile(spec); b.err != nil {
-			return
-		}
+	if !ok && b.err == nil {
+		compiled, b.err = b.compile(spec)
+	}
+	return compiled
+}
+
+func (b *Backend) enqueue(compiled kernel, geometry ptx.Geometry, args []uint64) {
+	if b.err != nil {
+		return
 	}
 	b.pending = append(b.pending, driver.Launch{
 		Function:    compiled.function,
@@ -59,7 +68,7 @@ func launch[Spec ptx.Spec, Args any](b *Backend, spec Spec, geometry ptx.Geometr
 		SharedBytes: uint32(compiled.sharedBytes),
 		Overlap:     b.target == ptx.Hopper,
 	})
-	copy(b.pending[len(b.pending)-1].Args[:], ptx.Slots(&args))
+	copy(b.pending[len(b.pending)-1].Args[:], args)
 	if len(b.pending) == maxPending {
 		b.flush()
 	}

@@ -24,8 +24,8 @@ func (t Trial) Title() string {
 
 // Try runs a trial. It skips the checks before first use, which would hide the figures of a failure.
 func (b *Backend) Try(t Trial) tensortest.Result {
-	defer func(trusting bool) { b.pinned, b.trusting = nil, trusting }(b.trusting)
-	b.pinned, b.trusting = t.Plan, true
+	b.pinned, b.onTrial = t.Plan, true
+	defer func() { b.pinned, b.onTrial = nil, false }()
 	return t.Run(b)
 }
 
