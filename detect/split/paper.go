@@ -15,13 +15,9 @@ func Paper(hallucinated []bool, seed uint64) ([]Split, error) {
 	if err := checkClasses(hallucinated); err != nil {
 		return nil, err
 	}
-	all := make([]int, len(hallucinated))
-	for i := range all {
-		all[i] = i
-	}
 	splits := make([]Split, 3)
 	for i := range splits {
-		rest, test := stratified(all, hallucinated, 0.2, seed+uint64(i))
+		rest, test := stratified(All(len(hallucinated)), hallucinated, 0.2, seed+uint64(i))
 		train, validation := stratified(rest, hallucinated, 0.125, seed+uint64(i))
 		if labels := Pick(hallucinated, validation); !slices.Contains(labels, true) || !slices.Contains(labels, false) {
 			return nil, errors.New("too few rows of the rarer class to put one in the validation part")

@@ -140,3 +140,12 @@ func Pick[T any](values []T, rows []int) []T {
 	}
 	return picked
 }
+
+// All returns the indices 0 to n − 1.
+func All(n int) []int {
+	all := make([]int, n)
+	for i := range all {
+		all[i] = i
+	}
+	return all
+}

@@ -1,0 +1,122 @@
+// Package journal keeps finished work on disk under keys made of its inputs.
+//
+// A journal is a folder of files of records. Each save writes a new file and every record has a
+// checksum, so runs may share a folder, and a record that was cut short is simply not found.
+package journal
+
+import (
+	"bufio"
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Key identifies a piece of work.
+type Key [sha256.Size]byte
+
+// KeyOf hashes values, which hold no pointers, by their Go syntax.
+func KeyOf(values ...any) Key { return sha256.Sum256(fmt.Appendf(nil, "%#v", values)) }
+
+// Record is a finished piece of work.
+type Record struct {
+	Key   Key
+	Value []byte
+}
+
+// Journal is the work done under one set of settings. The zero Journal keeps nothing.
+type Journal struct{ folder string }
+
+// Open returns the journal for a kind of work and its settings. With no root it keeps nothing.
+func Open(root, kind string, settings Key) Journal {
+	if root == "" {
+		return Journal{}
+	}
+	return Journal{filepath.Join(root, kind+"-"+hex.EncodeToString(settings[:12]))}
+}
+
+type header struct {
+	Key            Key
+	Size, Checksum uint32
+}
+
+func checksum(record Record) uint32 {
+	return crc32.Update(crc32.ChecksumIEEE(record.Key[:]), crc32.IEEETable, record.Value)
+}
+
+// Save adds records.
+func (j Journal) Save(records []Record) error {
+	if j.folder == "" {
+		return nil
+	}
+	if err := os.MkdirAll(j.folder, 0o777); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(j.folder, "*.records")
+	if err != nil {
+		return err
+	}
+	writer := bufio.NewWriterSize(file, 1<<16)
+	for _, record := range records { // Flush reports the first failure
+		_ = binary.Write(writer, binary.LittleEndian, header{record.Key, uint32(len(record.Value)), checksum(record)})
+		_, _ = writer.Write(record.Value)
+	}
+	return cmp.Or(writer.Flush(), file.Close())
+}
+
+// Scan hands each intact record that is wanted to use.
+func (j Journal) Scan(wanted func(Key) bool, use func(Record) error) error {
+	if j.folder == "" {
+		return nil
+	}
+	entries, err := os.ReadDir(j.folder)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	for _, entry := range entries {
+		if err := scan(filepath.Join(j.folder, entry.Name()), wanted, use); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func scan(path string, wanted func(Key) bool, use func(Record) error) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	var h header
+	headerSize := int64(binary.Size(h))
+	for offset := headerSize; offset <= info.Size(); offset += int64(h.Size) + headerSize {
+		if err := binary.Read(io.NewSectionReader(file, offset-headerSize, headerSize), binary.LittleEndian, &h); err != nil {
+			return err
+		}
+		if offset+int64(h.Size) > info.Size() || !wanted(h.Key) {
+			continue
+		}
+		record := Record{h.Key, make([]byte, h.Size)}
+		if _, err := file.ReadAt(record.Value, offset); err != nil {
+			return err
+		}
+		if checksum(record) != h.Checksum {
+			continue
+		}
+		if err := use(record); err != nil {
+			return err
+		}
+	}
+	return nil
+}

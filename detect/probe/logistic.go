@@ -1,0 +1,173 @@
+package probe
+
+import (
+	"math"
+	"slices"
+
+	"github.com/midlayer/midlayer/detect/split"
+	"github.com/midlayer/midlayer/tensor/dense"
+)
+
+// Logistic is logistic regression, solved to convergence. Features are standardised to variance
+// 1/d, so that a penalty means the same at any width d. It minimises the summed loss plus
+// penalty/2 × (‖weights‖² + bias²).
+type Logistic struct{}
+
+// penalties go from strong to weak, each fit starting from the one before.
+var penalties = []float64{10, 1, 0.1, 0.01, 0.001}
+
+// Tune chooses the penalty with the best mean AUROC over the inner pairs.
+func (Logistic) Tune(data Data, s split.Split, _ uint64) Tuned {
+	x := scaling(data.X, s.Train).inputs(data.X, split.All(data.X.Rows))
+	if x.Cols > len(s.Train) {
+		x = spanCoordinates(x, s.Train)
+	}
+	data.X = x
+
+	weights := dense.New(len(s.Inner), x.Cols+1)
+	best, start := Tuned{Validation: -1}, make([]float32, x.Cols+1)
+	for _, penalty := range penalties {
+		scores := make([][]float64, len(s.Inner))
+		for i, holdout := range s.Inner {
+			minimise(weights.Row(i), data, holdout.Fit, penalty)
+			scores[i] = margins(weights.Row(i), x, holdout.Check)
+		}
+		if tuned := validate(data, s.Inner, scores, penalty); tuned.Validation > best.Validation {
+			best = tuned
+			copy(start, weights.Row(0))
+		}
+	}
+	minimise(start, data, s.Train, best.Setting)
+	best.Scores = margins(start, x, s.Test)
+	return best
+}
+
+// Fit solves for one penalty.
+func (Logistic) Fit(data Data, rows []int, penalty float64, _ uint64) *Probe {
+	p, width := scaling(data.X, rows), data.X.Cols
+	weights := make([]float32, width+1)
+	minimise(weights, Data{p.inputs(data.X, rows), split.Pick(data.Hallucinated, rows)}, split.All(len(rows)), penalty)
+	p.Layers = []Affine{{Weight: dense.From(1, width, weights[:width]), Bias: weights[width:]}}
+	return p
+}
+
+func scaling(x dense.Matrix, rows []int) *Probe {
+	return standardising(x, rows, 1/math.Sqrt(float64(x.Cols)))
+}
+
+// spanCoordinates writes every row in an orthonormal basis of the span of some rows, by a pivoted
+// Cholesky factorisation of their Gram matrix. Penalised weights lie in that span, so fits give the
+// same scores with at most as many features as rows. Equal rows get equal coordinates.
+func spanCoordinates(x dense.Matrix, rows []int) dense.Matrix {
+	gram := dense.New(len(rows), x.Rows)
+	dense.MatMul(gram, new(Probe).inputs(x, rows), x.T())
+	left := make([]float32, len(rows)) // each row's squared distance from the span so far
+	for i, row := range rows {
+		left[i] = gram.Row(i)[row]
+	}
+	roundoff := 1e-5 * slices.Max(left)
+	coordinates, rank := dense.New(x.Rows, len(rows)), 0
+	for ; rank < len(rows) && slices.Max(left) > roundoff; rank++ {
+		pivot := slices.Index(left, slices.Max(left))
+		scale, basis := float32(1/math.Sqrt(float64(left[pivot]))), coordinates.Row(rows[pivot])[:rank]
+		for row, product := range gram.Row(pivot) {
+			known := coordinates.Row(row)
+			known[rank] = (product - dense.Dot(known[:rank], basis)) * scale
+		}
+		for i, row := range rows {
+			left[i] -= coordinates.Row(row)[rank] * coordinates.Row(row)[rank]
+		}
+	}
+	coordinates.Cols = rank
+	return coordinates
+}
+
+// margins applies weights, whose last is the bias.
+func margins(weights []float32, x dense.Matrix, rows []int) []float64 {
+	scores := make([]float64, len(rows))
+	for i, row := range rows {
+		scores[i] = float64(dense.Dot(weights[:x.Cols], x.Row(row)) + weights[x.Cols])
+	}
+	return scores
+}
+
+// minimise improves weights by conjugate gradients until they are within 1% of the optimum: the
+// penalty makes the objective strongly convex, so that distance is at most ‖gradient‖ / penalty.
+func minimise(weights []float32, data Data, rows []int, penalty float64) {
+	const maxSteps, tolerance, flat = 500, 0.01, 1e-5
+	width := data.X.Cols
+	dot := func(a, b []float32) float64 { return float64(dense.Dot(a, b)) }
+	line := line{labels: split.Pick(data.Hallucinated, rows), scores: margins(weights, data.X, rows), residuals: make([]float64, len(rows))}
+	for i, score := range line.scores {
+		line.residuals[i] = residual(score, line.labels[i])
+	}
+	gradient, previous, direction := make([]float32, width+1), make([]float32, width+1), make([]float32, width+1)
+	for step := range maxSteps {
+		gradient, previous = previous, gradient
+		dense.Scale(gradient, weights, float32(penalty))
+		for i, row := range rows {
+			if r := line.residuals[i]; math.Abs(r) > negligible {
+				dense.AddScaled(gradient[:width], data.X.Row(row), float32(r))
+				gradient[width] += float32(r)
+			}
+		}
+		size := dot(gradient, gradient)
+		if math.Sqrt(size) <= max(tolerance*penalty*math.Sqrt(dot(weights, weights)), flat) {
+			return
+		}
+		keep := 0.0 // of the last direction, after Polak and Ribière
+		if step > 0 {
+			keep = max(0, (size-dot(gradient, previous))/dot(previous, previous))
+		}
+		if keep*dot(gradient, direction) >= size/2 {
+			keep = 0
+		}
+		dense.Scale(direction, direction, float32(keep))
+		dense.AddScaled(direction, gradient, -1)
+		length := line.search(margins(direction, data.X, rows), penalty*dot(weights, direction), penalty*dot(direction, direction))
+		dense.AddScaled(weights, direction, float32(length))
+	}
+}
+
+// negligible residuals are dropped: they change nothing, and their products would be slow denormals.
+const negligible = 1e-10
+
+// line holds the fitted rows' scores as the weights move.
+type line struct {
+	labels            []bool
+	scores, residuals []float64
+}
+
+// search moves the scores by multiples of change to near the objective's minimum, by Newton's method
+// within a bracket, and returns the multiple. The penalty has a given slope at 0 and curvature.
+func (l *line) search(change []float64, penaltySlope, penaltyCurvature float64) (length float64) {
+	low, high, first := 0.0, math.Inf(1), 0.0
+	for step := range 30 {
+		slope, curvature := penaltySlope+length*penaltyCurvature, penaltyCurvature
+		for i, r := range l.residuals {
+			slope += r * change[i]
+			curvature += math.Abs(r) * (1 - math.Abs(r)) * change[i] * change[i]
+		}
+		if step == 0 {
+			first = -slope
+		}
+		if first <= 0 || math.Abs(slope) < 0.05*first {
+			break
+		}
+		if slope < 0 {
+			low = length
+		} else {
+			high = length
+		}
+		next := length - slope/curvature
+		if next <= low || next >= high {
+			next = (low + high) / 2
+		}
+		for i := range l.scores {
+			l.scores[i] += (next - length) * change[i]
+			l.residuals[i] = residual(l.scores[i], l.labels[i])
+		}
+		length = next
+	}
+	return length
+}

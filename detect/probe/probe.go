@@ -1,0 +1,168 @@
+// Package probe fits small classifiers to hidden states.
+//
+// A [Learner] chooses its own setting on a split's inner rows ([Learner.Tune]) and fits a [Probe]
+// with a given setting ([Learner.Fit]). Scores are the log-odds that a row is hallucinated. Each call
+// runs on one goroutine and gives the same result every time.
+package probe
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/midlayer/midlayer/detect/metric"
+	"github.com/midlayer/midlayer/detect/split"
+	"github.com/midlayer/midlayer/safetensors"
+	"github.com/midlayer/midlayer/tensor/dense"
+)
+
+// Data is a matrix of features with a label for each row.
+type Data struct {
+	X            dense.Matrix
+	Hallucinated []bool
+}
+
+// Learner is a way to fit probes.
+type Learner interface {
+	// Tune chooses a setting on the split's inner pairs, and scores its test rows.
+	Tune(data Data, s split.Split, seed uint64) Tuned
+	// Fit fits a probe to some rows with a setting that Tune returned.
+	Fit(data Data, rows []int, setting float64, seed uint64) *Probe
+}
+
+// Tuned is the outcome of one split.
+type Tuned struct {
+	Setting    float64   // the penalty of Logistic, the epochs of Network
+	Validation float64   // AUROC on the inner check rows
+	Threshold  float64   // Youden's, on the same rows
+	Scores     []float64 // of the test rows
+}
+
+// validate measures a setting by its scores on each inner pair's check rows.
+func validate(data Data, inner []split.Holdout, scores [][]float64, setting float64) Tuned {
+	tuned := Tuned{Setting: setting}
+	var pooled []float64
+	var labels []bool
+	for i, holdout := range inner {
+		checked := split.Pick(data.Hallucinated, holdout.Check)
+		tuned.Validation += metric.AUROC(scores[i], checked) / float64(len(inner))
+		pooled, labels = append(pooled, scores[i]...), append(labels, checked...)
+	}
+	tuned.Threshold = metric.Youden(pooled, labels)
+	return tuned
+}
+
+// Probe maps features to a score: (x − Mean) × Scale, then affine layers with GELU between them.
+type Probe struct {
+	Mean, Scale []float32 // nil for raw features
+	Layers      []Affine  // the last has one output
+}
+
+// Affine is x·Weightᵀ + Bias.
+type Affine struct {
+	Weight dense.Matrix // [outputs, inputs]
+	Bias   []float32
+}
+
+func (a Affine) apply(dst, x dense.Matrix) {
+	dense.MatMul(dst, x, a.Weight.T())
+	for row := range dst.Rows {
+		dense.AddScaled(dst.Row(row), a.Bias, 1)
+	}
+}
+
+// Score returns the log-odds that each of some rows of x is hallucinated.
+func (p *Probe) Score(x dense.Matrix, rows []int) []float64 { return p.forward(p.inputs(x, rows)) }
+
+func (p *Probe) forward(x dense.Matrix) []float64 {
+	for i, layer := range p.Layers {
+		if i > 0 {
+			dense.GELU(x.Data, x.Data)
+		}
+		next := dense.New(x.Rows, len(layer.Bias))
+		layer.apply(next, x)
+		x = next
+	}
+	scores := make([]float64, x.Rows)
+	for i := range scores {
+		scores[i] = float64(x.Data[i])
+	}
+	return scores
+}
+
+// inputs copies some rows of x, standardised if the probe does that.
+func (p *Probe) inputs(x dense.Matrix, rows []int) dense.Matrix {
+	inputs := dense.New(len(rows), x.Cols)
+	for i, row := range rows {
+		dst := inputs.Row(i)
+		copy(dst, x.Row(row))
+		if p.Mean != nil {
+			dense.AddScaled(dst, p.Mean, -1)
+			dense.Multiply(dst, dst, p.Scale)
+		}
+	}
+	return inputs
+}
+
+// standardising returns a probe without layers that gives each feature mean 0 and a given deviation
+// over some rows. A constant feature becomes 0.
+func standardising(x dense.Matrix, rows []int, deviation float64) *Probe {
+	// Sums are taken around the first row, so a large offset costs no precision and a constant is exact.
+	origin := x.Row(rows[0])
+	p := &Probe{Mean: make([]float32, x.Cols), Scale: make([]float32, x.Cols)}
+	shifted := make([]float32, x.Cols)
+	for _, row := range rows {
+		copy(shifted, x.Row(row))
+		dense.AddScaled(shifted, origin, -1)
+		dense.AddScaled(p.Mean, shifted, 1/float32(len(rows)))
+	}
+	dense.AddScaled(p.Mean, origin, 1)
+	for _, row := range rows {
+		copy(shifted, x.Row(row))
+		dense.AddScaled(shifted, p.Mean, -1)
+		dense.Multiply(shifted, shifted, shifted)
+		dense.AddScaled(p.Scale, shifted, 1/float32(len(rows)))
+	}
+	for i, variance := range p.Scale {
+		if variance > 0 {
+			p.Scale[i] = float32(deviation / math.Sqrt(float64(variance)))
+		}
+	}
+	return p
+}
+
+// Tensors names the probe's arrays: mean, scale, 0.weight, 0.bias, 1.weight and so on.
+func (p *Probe) Tensors() map[string]safetensors.Tensor {
+	tensors := map[string]safetensors.Tensor{}
+	if p.Mean != nil {
+		tensors["mean"], tensors["scale"] = safetensors.FromFloat32s(p.Mean), safetensors.FromFloat32s(p.Scale)
+	}
+	for i, layer := range p.Layers {
+		tensors[fmt.Sprintf("%d.weight", i)] = safetensors.FromFloat32s(layer.Weight.Data, layer.Weight.Rows, layer.Weight.Cols)
+		tensors[fmt.Sprintf("%d.bias", i)] = safetensors.FromFloat32s(layer.Bias)
+	}
+	return tensors
+}
+
+// Identity is the Learner for one feature that is already a score. It fits only the threshold.
+type Identity struct{}
+
+// Tune measures the feature on the split's training rows.
+func (Identity) Tune(data Data, s split.Split, _ uint64) Tuned {
+	p := Identity{}.Fit(data, nil, 0, 0)
+	tuned := validate(data, []split.Holdout{{Check: s.Train}}, [][]float64{p.Score(data.X, s.Train)}, 0)
+	tuned.Scores = p.Score(data.X, s.Test)
+	return tuned
+}
+
+// Fit returns a probe that passes its feature on.
+func (Identity) Fit(Data, []int, float64, uint64) *Probe {
+	return &Probe{Layers: []Affine{{Weight: dense.From(1, 1, []float32{1}), Bias: []float32{0}}}}
+}
+
+// residual is the derivative of the logistic loss by the score.
+func residual(score float64, hallucinated bool) float64 {
+	if hallucinated {
+		return -1 / (1 + math.Exp(score))
+	}
+	return 1 / (1 + math.Exp(-score))
+}
