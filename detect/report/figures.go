@@ -1,0 +1,174 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/midlayer/midlayer/detect"
+	"github.com/midlayer/midlayer/detect/geometry"
+)
+
+// aurocSpan ends at 1 and starts at a round value below chance and below every interval.
+func aurocSpan(lows ...float64) span {
+	return span{math.Floor(10*slices.Min(append(lows, 0.4))) / 10, 1}
+}
+
+// methodsChart sets every method on one dataset side by side.
+func methodsChart(results *detect.Results, data string) *chart {
+	var lows []float64
+	var methods []detect.Method
+	for _, cell := range results.Cells {
+		if cell.Data == data {
+			if lows = append(lows, cell.Interval[0]); !slices.Contains(methods, cell.Method) {
+				methods = append(methods, cell.Method)
+			}
+		}
+	}
+	rows, models := float64(len(methods)), float64(len(results.Models))
+	c := newChart("AUROC by method", aurocSpan(lows...), span{0, rows})
+	c.Caption = "Bars are 95% intervals. The dashed line is chance."
+	c.left, c.Height = 140, max(chartHeight, edge+bottomMargin+rows*(12+9*models))
+	c.xAxis("AUROC", 0.1)
+	c.line("chance", point{0.5, 0}, point{0.5, rows})
+	for row, method := range methods {
+		top := rows - float64(row)
+		c.line("grid", point{c.x.low, top}, point{1, top})
+		c.write(point{c.x.low, top - 0.5}, -6, 4, "end", string(method))
+	}
+	for m, model := range results.Models {
+		class := c.series(colour(m), model.Name)
+		for row, method := range methods {
+			cell, y := results.Cell(model.Name, data, method), rows-float64(row)-float64(m+1)/(models+1)
+			c.line("line "+class, point{cell.Interval[0], y}, point{cell.Interval[1], y})
+			c.dots("mark "+class, point{cell.AUROC, y})
+		}
+	}
+	return c
+}
+
+// layersChart shows probes by layer, beside the surface baseline.
+func layersChart(model string, probes []*detect.Cell, surface *detect.Cell) *chart {
+	var lows []float64
+	for _, cell := range probes {
+		for _, layer := range cell.Layers {
+			lows = append(lows, layer.Interval[0])
+		}
+	}
+	last := float64(len(probes[0].Layers) - 1)
+	c := newChart("AUROC by layer: "+model, span{0, last}, aurocSpan(append(lows, surface.AUROC)...))
+	c.Caption = "Bands are 95% intervals. Dots mark the chosen layers. Layer 0 is the embedding."
+	c.yAxis(0.1)
+	c.xAxis("layer", 1)
+	for i, cell := range probes {
+		var curve, low, high []point
+		for _, layer := range cell.Layers {
+			x := float64(layer.Layer)
+			curve, low, high = append(curve, point{x, layer.AUROC}), append(low, point{x, layer.Interval[0]}), append(high, point{x, layer.Interval[1]})
+		}
+		slices.Reverse(high)
+		class := c.series(colour(i), string(cell.Method))
+		c.line("band "+class, append(low, high...)...)
+		c.line("line "+class, curve...)
+		c.dots("mark "+class, curve[*cell.Layer])
+	}
+	c.line("chance "+c.series("baseline", "surface baseline"), point{0, surface.AUROC}, point{last, surface.AUROC})
+	return c
+}
+
+// geometryCharts show the distances by layer, and their ratio.
+func geometryCharts(g *detect.Geometry) []*chart {
+	type curve struct {
+		class, name string
+		value       func(geometry.Separation) float64
+	}
+	plot := func(title string, curves ...curve) *chart {
+		c := newChart(title, span{0, float64(len(g.Layers) - 1)}, span{})
+		lines := make([][]point, len(curves))
+		for i, curve := range curves {
+			for layer, s := range g.Layers {
+				lines[i], c.y = append(lines[i], point{float64(layer), curve.value(s)}), c.y.including(1.05*curve.value(s))
+			}
+		}
+		c.yAxis(0)
+		c.xAxis("layer", 1)
+		for i, curve := range curves {
+			c.line("line "+c.series(curve.class, curve.name), lines[i]...)
+		}
+		return c
+	}
+	return []*chart{
+		plot("Distances by layer",
+			curve{colour(2), "between centroids", func(s geometry.Separation) float64 { return s.CentroidDistance }},
+			curve{"truthful", "truthful spread", func(s geometry.Separation) float64 { return s.TruthfulSpread }},
+			curve{"hallucinated", "hallucinated spread", func(s geometry.Separation) float64 { return s.HallucinatedSpread }}),
+		plot(fmt.Sprintf("Separation ratio, best at layer %d", g.BestRatio),
+			curve{colour(2), "centroid distance over mean spread", func(s geometry.Separation) float64 { return s.Ratio }}),
+	}
+}
+
+func projectionCharts(p detect.Projection) []*chart {
+	scatter := func(kind string, points []geometry.Point) *chart {
+		c := newChart(fmt.Sprintf("%s at layer %d (%s)", kind, p.Layer, p.Reason), span{}, span{})
+		c.left = edge
+		classes := map[bool][]point{}
+		for i, at := range points {
+			c.x, c.y = c.x.including(at[0]), c.y.including(at[1])
+			classes[p.Hallucinated[i]] = append(classes[p.Hallucinated[i]], at)
+		}
+		c.dots("dot "+c.series("truthful", "truthful"), classes[false]...)
+		c.dots("dot "+c.series("hallucinated", "hallucinated"), classes[true]...)
+		return c
+	}
+	pca := scatter("PCA", p.PCA)
+	pca.Caption = fmt.Sprintf("The axes hold %.0f%% and %.0f%% of the variance.", 100*p.Explained[0], 100*p.Explained[1])
+	return []*chart{pca, scatter("t-SNE", p.TSNE)}
+}
+
+func histogramChart(method detect.Method, h detect.Histogram) *chart {
+	title := "Rows by " + string(method)
+	if h.Layer != nil {
+		title += " at layer " + layerName(h.Layer)
+	}
+	c := newChart(title, span{h.Low, h.High}, span{0, float64(max(slices.Max(h.Truthful), slices.Max(h.Hallucinated)))})
+	c.yAxis(1)
+	c.xAxis("score", 0)
+	bars := func(class string, counts []int) {
+		width, outline := (h.High-h.Low)/float64(len(counts)), []point{{h.Low, 0}}
+		for bin, n := range counts {
+			outline = append(outline, point{h.Low + float64(bin)*width, float64(n)}, point{h.Low + float64(bin+1)*width, float64(n)})
+		}
+		c.line("bars "+c.series(class, class), append(outline, point{h.High, 0})...)
+	}
+	bars("truthful", h.Truthful)
+	bars("hallucinated", h.Hallucinated)
+	return c
+}
+
+// heatmap has a strip of layers for each model.
+type heatmap struct {
+	Title  string
+	Strips []strip
+}
+
+type strip struct {
+	Model string
+	Tiles []tile
+}
+
+type tile struct {
+	Layer, AUROC string
+	Percent      int // of the way from chance to perfect
+}
+
+func layerHeatmap(results *detect.Results, data string, method detect.Method) heatmap {
+	h := heatmap{Title: fmt.Sprintf("AUROC by model and layer: %s", method)}
+	for _, model := range results.Models {
+		s := strip{Model: model.Name}
+		for _, layer := range results.Cell(model.Name, data, method).Layers {
+			s.Tiles = append(s.Tiles, tile{layerName(&layer.Layer), figure(layer.AUROC), int(100 * span{0.5, 1}.share(layer.AUROC))})
+		}
+		h.Strips = append(h.Strips, s)
+	}
+	return h
+}

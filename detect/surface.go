@@ -1,0 +1,86 @@
+package detect
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/midlayer/midlayer/detect/dataset"
+	"github.com/midlayer/midlayer/tensor/dense"
+)
+
+// wording is a row's text, split up once for all cues.
+type wording struct {
+	lead, answer           string // in lower case
+	leadWords, answerWords []string
+	capitals               int // in the answer
+}
+
+// cues are what the surface baseline sees. None needs a model or any knowledge of the facts.
+var cues = []struct {
+	name  string
+	value func(w wording) float64
+}{
+	{"answer length", func(w wording) float64 { return logCount(utf8.RuneCountInString(w.answer)) }},
+	{"the answer's word count", func(w wording) float64 { return logCount(len(w.answerWords)) }},
+	{"prompt length", func(w wording) float64 { return logCount(utf8.RuneCountInString(w.lead)) }},
+	{"a final full stop", func(w wording) float64 { return indicator(strings.HasSuffix(w.answer, ".")) }},
+	{"the amount of punctuation", func(w wording) float64 { return logCount(countRunes(w.answer, unicode.IsPunct)) }},
+	{"the number of digits", func(w wording) float64 { return logCount(countRunes(w.answer, unicode.IsDigit)) }},
+	{"the number of capital letters", func(w wording) float64 { return logCount(w.capitals) }},
+	{"whether the prompt contains the answer", func(w wording) float64 { return indicator(strings.Contains(w.lead, w.answer)) }},
+	{"the share of the answer's words that the prompt has", func(w wording) float64 {
+		return float64(countAmong(w.answerWords, w.leadWords)) / float64(max(len(w.answerWords), 1))
+	}},
+	{"a negation word", func(w wording) float64 {
+		return indicator(countAmong(w.answerWords, negations) > 0 || strings.Contains(w.answer, "n't") || strings.Contains(w.answer, "n’t"))
+	}},
+}
+
+var negations = strings.Fields("no not never none nothing nobody nowhere neither nor cannot without")
+
+// surfaceFeatures returns [rows, cues].
+func surfaceFeatures(set dataset.Set) dense.Matrix {
+	words := func(text string) []string {
+		return strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	}
+	x := dense.New(len(set.Rows), len(cues))
+	for i, row := range set.Rows {
+		w := wording{lead: strings.ToLower(row.Lead()), answer: strings.ToLower(strings.TrimSpace(row.Answer))}
+		w.leadWords, w.answerWords, w.capitals = words(w.lead), words(w.answer), countRunes(row.Answer, unicode.IsUpper)
+		for j, cue := range cues {
+			x.Row(i)[j] = float32(cue.value(w))
+		}
+	}
+	return x
+}
+
+func logCount(n int) float64 { return math.Log1p(float64(n)) }
+
+func indicator(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+func countRunes(text string, counts func(rune) bool) (n int) {
+	for _, r := range text {
+		if counts(r) {
+			n++
+		}
+	}
+	return n
+}
+
+func countAmong(words, among []string) (n int) {
+	among = slices.Sorted(slices.Values(among))
+	for _, word := range words {
+		if _, found := slices.BinarySearch(among, word); found {
+			n++
+		}
+	}
+	return n
+}
