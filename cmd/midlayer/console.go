@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"sync"
 	"time"
-	"unicode"
+
+	"github.com/midlayer/midlayer/detect/report"
 )
 
 // console keeps results on stdout apart from notes and progress on stderr.
@@ -19,12 +19,11 @@ type console struct {
 	log      io.Writer
 	terminal bool
 	drawn    bool // the terminal's last line is progress, to be overwritten
-	meter    meter
+	meters   map[string]*meter
 }
 
-// meter times the task in progress.
+// meter times one task.
 type meter struct {
-	task             string
 	first            int64 // done when timing began, so that resumed work does not count as speed
 	started, printed time.Time
 }
@@ -32,7 +31,7 @@ type meter struct {
 func newConsole() *console {
 	info, err := os.Stderr.Stat()
 	terminal := err == nil && info.Mode()&os.ModeCharDevice != 0 && os.Getenv("TERM") != "dumb"
-	return &console{in: os.Stdin, out: os.Stdout, log: os.Stderr, terminal: terminal}
+	return &console{in: os.Stdin, out: os.Stdout, log: os.Stderr, terminal: terminal, meters: map[string]*meter{}}
 }
 
 // notef writes one line to stderr.
@@ -47,26 +46,20 @@ func (c *console) line(text, end string) {
 		fmt.Fprint(c.log, "\r\x1b[K")
 	}
 	c.drawn = end == ""
-	fmt.Fprint(c.log, printable(text), end)
-}
-
-// printable keeps text from users' files on one line, and from steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
+	fmt.Fprint(c.log, report.Printable(text), end)
 }
 
 // progress shows a task's rate and time left: in place on a terminal, else a line every ten seconds.
 func (c *console) progress(task string, done, total int64, unit string) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	now, m := time.Now(), &c.meter
-	if task != m.task {
-		*m = meter{task: task, first: done, started: now, printed: now}
+	now, m := time.Now(), c.meters[task]
+	if m == nil {
+		m = &meter{first: done, started: now, printed: now}
+		c.meters[task] = m
+		if done > 0 && done == total {
+			c.line(task+": already done", "\n")
+		}
 	}
 	pause, end := 10*time.Second, "\n"
 	if c.terminal {

@@ -18,7 +18,11 @@ import (
 
 // commands lists what midlayer does, in the order of its help. Each has a file of its own.
 var commands = []command{
+	runCommand,
+	extractCommand,
 	tokenizeCommand,
+	generateCommand,
+	quantizeCommand,
 	benchCommand,
 	selftestCommand,
 	kernelsCommand,
