@@ -12,6 +12,9 @@ const (
 	chunkTokens = 10 * simd.Tile
 	// denseDepth is the number of rows of a dense panel that stay there while a chunk passes.
 	denseDepth = 192
+	// bandPanels is the most panels whose results are written out together, a row at a time. Short
+	// pieces of many rows would each miss the cache.
+	bandPanels = 8
 )
 
 // matMulJob has an item for each chunk of tokens and each panel, or pair of gate and up panels.
@@ -39,30 +42,50 @@ func (b *Backend) MatMul(dst, src tensor.Tensor, layer tensor.Linear, mode tenso
 		j.units /= 2
 	}
 	j.chunk = roundUp(ceilDiv(j.tokens, ceilDiv(j.tokens, chunkTokens)), simd.Tile)
-	// A claim is about a microsecond of work; reading weights costs as much as a few more tokens.
-	grain := ceilDiv(1<<13, (min(j.tokens, j.chunk)+4)*l.inputs)
-	b.team.run(j, ceilDiv(j.tokens, j.chunk)*j.units, grain)
+	// A claim is at least a microsecond of work, in which reading weights counts as a few tokens. It
+	// grows to a whole band while that leaves every worker many.
+	items := ceilDiv(j.tokens, j.chunk) * j.units
+	least := ceilDiv(1<<13, (min(j.tokens, j.chunk)+4)*l.inputs)
+	b.team.run(j, items, max(least, min(bandPanels, items/(12*len(b.team.workers)))))
 }
 
 func (j *matMulJob) run(w *worker, from, to int) {
-	for item := from; item < to; item++ {
-		token, unit := item/j.units*j.chunk, item%j.units
-		tokens := min(j.chunk, j.tokens-token)
-		if j.activation == tensor.GatedSiLU {
-			unit *= 2
-		}
-		p, sums := &j.panels[unit], w.matrix(0, tokens, simd.Panel)
-		j.multiply(w, sums, p, token, tokens)
+	for from < to {
+		token, unit := from/j.units*j.chunk, from%j.units
+		from += j.band(w, token, unit, min(to-from, j.units-unit, bandPanels))
+	}
+}
+
+// band computes up to so many units of a chunk, and returns how many it did.
+func (j *matMulJob) band(w *worker, token, unit, most int) int {
+	tokens, perUnit := min(j.chunk, j.tokens-token), len(j.panels)/j.units
+	results := w.matrix(0, most, tokens*simd.Panel)
+	whole, partial := 0, 0
+	for ; whole < most; whole++ {
+		panels := j.panels[(unit+whole)*perUnit:]
+		sums := simd.Rows{Data: results.Row(whole, results.Stride), Stride: simd.Panel}
+		j.multiply(w, sums, &panels[0], token, tokens)
 		switch j.activation {
 		case tensor.GELU:
 			w.GELU(sums.Data, sums.Data)
 		case tensor.GatedSiLU:
 			up := w.matrix(1, tokens, simd.Panel)
-			j.multiply(w, up, &j.panels[unit+1], token, tokens)
+			j.multiply(w, up, &panels[1], token, tokens)
 			w.GatedSiLU(sums.Data, up.Data)
 		}
-		w.Move(j.dst.At(token, p.output), sums, tokens, p.outputs, j.add)
+		if last := &panels[0]; last.outputs < simd.Panel {
+			w.Move(j.dst.At(token, last.output), sums, tokens, last.outputs, j.add)
+			partial = 1
+			break
+		}
 	}
+	if whole > 0 {
+		dst := j.dst.At(token, j.panels[unit*perUnit].output)
+		for i := range tokens {
+			w.Move(simd.Rows{Data: dst.At(i, 0).Data, Stride: simd.Panel}, results.At(0, i*simd.Panel), whole, simd.Panel, j.add)
+		}
+	}
+	return whole + partial
 }
 
 // multiply sets sums to a panel's bias plus its product with a chunk.
