@@ -120,8 +120,19 @@ func (b *Backend) Attend(dst, qkv tensor.Tensor, cache tensor.Cache, plan tensor
 
 func (j *attendJob) run(w *worker, from, to int) {
 	for item := from; item < to; item++ {
+		if next := (item + 1) / j.heads.KeyValue; next < len(j.pieces) && j.pieces[next].tokens == 1 {
+			j.prefetch(w, &j.pieces[next], (item+1)%j.heads.KeyValue)
+		}
 		j.attend(w, &j.pieces[item/j.heads.KeyValue], item%j.heads.KeyValue)
 	}
+}
+
+// prefetch asks for the span that a decoding stream has to itself, which no other brings into cache.
+func (j *attendJob) prefetch(w *worker, p *piece, head int) {
+	keys, values := j.cache.head(head)
+	own := p.path[len(p.path)-1]
+	simd.Prefetch(w.Set, keys.Row(own.Slot, own.Len*keys.Stride))
+	simd.Prefetch(w.Set, values.Row(own.Slot, own.Len*values.Stride))
 }
 
 func (j *attendJob) attend(w *worker, p *piece, head int) {

@@ -17,6 +17,7 @@ type linear struct {
 	activation      tensor.Activation
 	quantized       bool
 	panels          []panel // gate and up alternate
+	segments        []segment
 }
 
 // panel is the weights of up to simd.Panel outputs, transposed so that a vector runs across them.
@@ -80,6 +81,15 @@ func (b *Backend) NewLinear(spec tensor.LinearSpec) (tensor.Linear, error) {
 			p.fill(part, row)
 		}
 		output += rows
+	}
+	// In one array, the segments are read as a stream like the weights.
+	for _, p := range l.panels {
+		l.segments = append(l.segments, p.segments...)
+	}
+	rest := l.segments
+	for i := range l.panels {
+		p := &l.panels[i]
+		p.segments, rest = rest[:len(p.segments)], rest[len(p.segments):]
 	}
 	return l, nil
 }

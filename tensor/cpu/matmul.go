@@ -27,8 +27,8 @@ type matMulJob struct {
 	serial        int
 }
 
-// inputsKey names one chunk of one call.
-type inputsKey struct{ serial, token int }
+// itemKey names an item, or a token, of one call.
+type itemKey struct{ serial, index int }
 
 // MatMul implements [tensor.Operations].
 func (b *Backend) MatMul(dst, src tensor.Tensor, layer tensor.Linear, mode tensor.WriteMode) {
@@ -50,10 +50,23 @@ func (b *Backend) MatMul(dst, src tensor.Tensor, layer tensor.Linear, mode tenso
 }
 
 func (j *matMulJob) run(w *worker, from, to int) {
+	if w.follows != (itemKey{j.serial, from}) {
+		j.prefetch(w, from%j.units*len(j.panels)/j.units)
+	}
+	w.follows = itemKey{j.serial, to}
 	for from < to {
 		token, unit := from/j.units*j.chunk, from%j.units
 		from += j.band(w, token, unit, min(to-from, j.units-unit, bandPanels))
 	}
+}
+
+// prefetch starts the streams that the kernels keep running once they are under way.
+func (j *matMulJob) prefetch(w *worker, first int) {
+	p := &j.panels[first]
+	simd.Prefetch(w.Set, p.scaleCodes[:min(cap(p.scaleCodes), simd.Lookahead/16)])
+	simd.Prefetch(w.Set, p.segments[:min(cap(p.segments), 16)])
+	simd.Prefetch(w.Set, p.weights)
+	simd.Prefetch(w.Set, j.panels[first:min(len(j.panels), first+8)])
 }
 
 // band computes up to so many units of a chunk, and returns how many it did.
@@ -111,7 +124,7 @@ func (j *matMulJob) multiply(w *worker, sums simd.Rows, p *panel, token, tokens 
 	}
 
 	// Each worker rounds a chunk for itself, which costs less than a panel and needs no barrier.
-	if key := (inputsKey{j.serial, token}); w.holds != key {
+	if key := (itemKey{j.serial, token}); w.holds != key {
 		w.Quantize(&w.inputs, j.src.At(token, 0), tokens, j.inputs/simd.Block, p.format)
 		w.holds = key
 	}

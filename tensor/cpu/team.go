@@ -128,18 +128,23 @@ func (t *team) work(index int) {
 		share := &t.workers[(index+i)%len(t.workers)].share
 		for {
 			old := share.Load()
-			from, end := int(uint32(old)), int(old>>32)
-			if from >= end {
+			from, to := int(uint32(old)), int(old>>32)
+			if from >= to {
 				break
 			}
 			// Until it holds an item, a worker cannot trust grain.
-			to := from + 1
+			count := 1
 			if done > 0 {
-				to = min(end, from+t.grain)
+				count = min(to-from, t.grain)
 			}
-			if share.CompareAndSwap(old, old+uint64(to-from)) {
-				t.job.run(t.workers[index], from, to)
-				done += to - from
+			// A helper takes from the far end, which leaves the owner what it has prefetched.
+			left := old + uint64(count)
+			if i > 0 {
+				from, left = to-count, old-uint64(count)<<32
+			}
+			if share.CompareAndSwap(old, left) {
+				t.job.run(t.workers[index], from, from+count)
+				done += count
 			}
 		}
 	}
@@ -155,9 +160,10 @@ func rowGrain(cols int) int { return ceilDiv(8192, max(cols, 1)) }
 type scratch struct {
 	floats [4][]float32
 
-	inputs simd.Inputs
-	holds  inputsKey // which rows inputs holds
-	starts [simd.Panel]int
+	inputs  simd.Inputs
+	holds   itemKey // the first token in inputs
+	follows itemKey // the item after the last one done
+	starts  [simd.Panel]int
 }
 
 // buffer returns one of the worker's buffers with undefined contents.

@@ -19,6 +19,7 @@ var avx2 = Set{
 	exp:          expAVX2,
 	sumAbove:     sumAboveAVX2,
 	skipBelow:    skipBelowAVX2,
+	prefetch:     prefetchAVX2,
 	copyPanel:    copyPanelAVX2,
 	addPanel:     addPanelAVX2,
 	transpose:    transposeAVX2,
@@ -76,6 +77,9 @@ func sumAboveAVX2(weights, x []float32, threshold float32) (sum float32)
 
 //go:noescape
 func skipBelowAVX2(x []float32, threshold float32) (skipped int)
+
+//go:noescape
+func prefetchAVX2(start *byte, bytes int)
 
 //go:noescape
 func copyPanelAVX2(dst []float32, dstStride int, src []float32, srcStride, rows int)

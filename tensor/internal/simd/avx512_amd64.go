@@ -19,6 +19,7 @@ var avx512 = Set{
 	exp:          expAVX512,
 	sumAbove:     sumAboveAVX512,
 	skipBelow:    skipBelowAVX512,
+	prefetch:     prefetchAVX512,
 	copyPanel:    copyPanelAVX512,
 	addPanel:     addPanelAVX512,
 	transpose:    transposeAVX512,
@@ -76,6 +77,9 @@ func sumAboveAVX512(weights, x []float32, threshold float32) (sum float32)
 
 //go:noescape
 func skipBelowAVX512(x []float32, threshold float32) (skipped int)
+
+//go:noescape
+func prefetchAVX512(start *byte, bytes int)
 
 //go:noescape
 func copyPanelAVX512(dst []float32, dstStride int, src []float32, srcStride, rows int)

@@ -183,7 +183,7 @@ loop3:
 	VMOVUPS         Z2, (DI)
 	VFMADD132PS     64(R9), Z0, Z3
 	VMOVUPS         Z3, 64(DI)
-	PREFETCHT0      256(BX)
+	PREFETCHT0      512(BX)
 	ADDQ            $0x00000020, BX
 	MOVQ            sums_base+0(FP), R9
 	VXORPS          Z0, Z0, Z0
@@ -199,8 +199,8 @@ loop3:
 	MOVQ            $0x00000008, R11
 
 loop4:
-	PREFETCHT0   2048(DX)
-	PREFETCHT0   2112(DX)
+	PREFETCHT0   8192(DX)
+	PREFETCHT0   8256(DX)
 	VMOVUPS      (DX), Z9
 	VPERMW       Z8, Z9, Z10
 	VBROADCASTSS (R10), Z11
@@ -327,7 +327,7 @@ loop6:
 	VMOVUPS         Z2, (DI)
 	VFMADD132PS     64(R9), Z0, Z3
 	VMOVUPS         Z3, 64(DI)
-	PREFETCHT0      256(BX)
+	PREFETCHT0      512(BX)
 	ADDQ            $0x00000020, BX
 	MOVQ            sums_base+0(FP), R9
 	VXORPS          Z0, Z0, Z0
@@ -343,8 +343,8 @@ loop6:
 	MOVQ            $0x00000008, R11
 
 loop7:
-	PREFETCHT0   2048(DX)
-	PREFETCHT0   2112(DX)
+	PREFETCHT0   8192(DX)
+	PREFETCHT0   8256(DX)
 	VMOVUPS      (DX), Z9
 	VPERMW       Z8, Z9, Z10
 	VBROADCASTSS (R10), Z11
@@ -494,7 +494,7 @@ loop9:
 	VMOVUPS         Z2, (DI)
 	VFMADD132PS     64(R9), Z0, Z3
 	VMOVUPS         Z3, 64(DI)
-	PREFETCHT0      256(BX)
+	PREFETCHT0      512(BX)
 	ADDQ            $0x00000020, BX
 	MOVQ            sums_base+0(FP), R9
 	VXORPS          Z0, Z0, Z0
@@ -508,8 +508,8 @@ loop9:
 	MOVQ            $0x00000008, R11
 
 loop10:
-	PREFETCHT0   2048(DX)
-	PREFETCHT0   2112(DX)
+	PREFETCHT0   8192(DX)
+	PREFETCHT0   8256(DX)
 	VMOVUPS      (DX), Z7
 	VPERMW       Z6, Z7, Z8
 	VBROADCASTSS (R10), Z9
@@ -680,7 +680,7 @@ loop12:
 	VMOVUPS         Z2, (DI)
 	VFMADD132PS     64(R9), Z0, Z3
 	VMOVUPS         Z3, 64(DI)
-	PREFETCHT0      256(BX)
+	PREFETCHT0      512(BX)
 	ADDQ            $0x00000020, BX
 	MOVQ            sums_base+0(FP), R9
 	VXORPS          Z0, Z0, Z0
@@ -696,8 +696,8 @@ loop12:
 	MOVQ            $0x00000008, R11
 
 loop13:
-	PREFETCHT0   2048(DX)
-	PREFETCHT0   2112(DX)
+	PREFETCHT0   8192(DX)
+	PREFETCHT0   8256(DX)
 	VMOVUPS      (DX), Z9
 	VPERMW       Z8, Z9, Z10
 	VBROADCASTSS (R10), Z11
@@ -891,7 +891,7 @@ loop14:
 	VMOVUPS         Z2, (DI)
 	VFMADD132PS     64(R9), Z0, Z3
 	VMOVUPS         Z3, 64(DI)
-	PREFETCHT0      256(BX)
+	PREFETCHT0      512(BX)
 	ADDQ            $0x00000020, BX
 	MOVQ            sums_base+0(FP), R9
 	MOVQ            DI, R10
@@ -899,8 +899,8 @@ loop14:
 	MOVQ            $0x00000008, R11
 
 loop15:
-	PREFETCHT0 2048(DX)
-	PREFETCHT0 2112(DX)
+	PREFETCHT0 8192(DX)
+	PREFETCHT0 8256(DX)
 	VMOVUPS    (DX), Z1
 	VPERMW     Z0, Z1, Z2
 	VMOVUPS    Z2, 256(R10)

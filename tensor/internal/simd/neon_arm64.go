@@ -19,6 +19,7 @@ var neon = Set{
 	exp:          expNEON,
 	sumAbove:     sumAboveNEON,
 	skipBelow:    skipBelowNEON,
+	prefetch:     prefetchNEON,
 	copyPanel:    copyPanelNEON,
 	addPanel:     addPanelNEON,
 	transpose:    transposeNEON,
@@ -76,6 +77,9 @@ func sumAboveNEON(weights, x []float32, threshold float32) (sum float32)
 
 //go:noescape
 func skipBelowNEON(x []float32, threshold float32) (skipped int)
+
+//go:noescape
+func prefetchNEON(start *byte, bytes int)
 
 //go:noescape
 func copyPanelNEON(dst []float32, dstStride int, src []float32, srcStride, rows int)

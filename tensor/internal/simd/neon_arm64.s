@@ -1542,6 +1542,16 @@ done1:
 	MOVD R2, skipped+32(FP)
 	RET
 
+TEXT ·prefetchNEON(SB), $0-16
+	MOVD start+0(FP), R0
+	MOVD bytes+8(FP), R1
+loop1:
+	PRFM (R0), PLDL1KEEP
+	ADD $64, R0
+	SUBS $64, R1
+	BGT loop1
+	RET
+
 TEXT ·copyPanelNEON(SB), $0-72
 	MOVD dst_base+0(FP), R0
 	MOVD dstStride+24(FP), R1
@@ -5150,8 +5160,8 @@ loop1:
 	MOVD $8, R9
 loop3:
 	WORD $0x3dc0000f // ldr.q(0) V15, R0
-	PRFM 2048(R2), PLDL1KEEP
-	PRFM 2112(R2), PLDL1KEEP
+	PRFM 8192(R2), PLDL1KEEP
+	PRFM 8256(R2), PLDL1KEEP
 	WORD $0x3dc00053 // ldr.q(0) V19, R2
 	WORD $0x3dc00452 // ldr.q(16) V18, R2
 	WORD $0x4e521a71 // uzp1.h V17, V19, V18
@@ -5386,8 +5396,8 @@ skip2:
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V28
 	MOVD $8, R10
 loop5:
-	PRFM 2048(R2), PLDL1KEEP
-	PRFM 2112(R2), PLDL1KEEP
+	PRFM 8192(R2), PLDL1KEEP
+	PRFM 8256(R2), PLDL1KEEP
 	WORD $0x3dc0005b // ldr.q(0) V27, R2
 	WORD $0x3dc0045a // ldr.q(16) V26, R2
 	WORD $0x4e5a1b79 // uzp1.h V25, V27, V26

@@ -39,6 +39,16 @@ func Grow[T any](buffer *[]T, length int) []T {
 	return (*buffer)[:length]
 }
 
+// Lookahead is the number of bytes past those in use that a product asks memory for.
+const Lookahead = 8192
+
+// Prefetch asks memory for the start of data, up to Lookahead bytes, and does not wait.
+func Prefetch[T any](s *Set, data []T) {
+	if len(data) > 0 {
+		s.prefetch((*byte)(unsafe.Pointer(&data[0])), min(Lookahead, len(data)*int(unsafe.Sizeof(data[0]))))
+	}
+}
+
 // Move copies src to dst, or adds it, for at least one row of at most Panel columns.
 func (s *Set) Move(dst, src Rows, rows, cols int, add bool) {
 	switch {

@@ -111,6 +111,7 @@ var portable = Set{
 	},
 	skipBelow: skipBelowPortable,
 
+	prefetch: func(*byte, int) {},
 	copyPanel: func(dst []float32, dstStride int, src []float32, srcStride, rows int) {
 		for row := range rows {
 			copy(dst[row*dstStride:][:Panel], src[row*srcStride:])

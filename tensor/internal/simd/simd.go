@@ -29,6 +29,7 @@ type Set struct {
 	sumAbove  func(weights, x []float32, threshold float32) float32
 	skipBelow func(x []float32, threshold float32) int // may stop a vector short
 
+	prefetch    func(start *byte, bytes int)
 	copyPanel   func(dst []float32, dstStride int, src []float32, srcStride, rows int)
 	addPanel    func(dst []float32, dstStride int, src []float32, srcStride, rows int)
 	transpose   func(dst, src []float32, starts *[Panel]int, depth int)

@@ -55,8 +55,8 @@ const (
 	scratchLevels      = 8 * panel
 )
 
-// prefetchBytes is how far ahead of their use weights are asked for.
-const prefetchBytes = 2048
+// prefetchBytes, simd.Lookahead, is how far ahead of their use weights are asked for.
+const prefetchBytes = 8192
 
 func tabulate[T any](count int, entry func(i int) T) []T {
 	values := make([]T, count)

@@ -27,6 +27,7 @@ type target interface {
 	function(name, signature string, body func())
 	assembly() ([]byte, error)
 
+	prefetch()
 	movePanel(add bool)
 	transpose()
 	product(element)
@@ -44,6 +45,7 @@ func floatKernels(t target) []kernel {
 	const move = "(dst []float32, dstStride int, src []float32, srcStride, rows int)"
 	const product = "(c []float32, cStride int, a []float32, aStride, aStep int, b []%s, bStride, rows, depth int, add bool)"
 	return append(vectorKernels(t),
+		kernel{"prefetch", "(start *byte, bytes int)", t.prefetch},
 		kernel{"copyPanel", move, func() { t.movePanel(false) }},
 		kernel{"addPanel", move, func() { t.movePanel(true) }},
 		kernel{"transpose", "(dst, src []float32, starts *[32]int, depth int)", t.transpose},

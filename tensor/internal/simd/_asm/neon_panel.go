@@ -5,6 +5,14 @@ import "math"
 // neonVectors is the number of vectors across a panel.
 const neonVectors = panel / 4
 
+func (n *neon) prefetch() {
+	start := n.number("start")
+	n.repeat(n.number("bytes"), 64, func() {
+		n.plain("PRFM (%v), PLDL1KEEP", start)
+		n.advance(start, 64)
+	})
+}
+
 func (n *neon) movePanel(adding bool) {
 	dst, dstStride, src, srcStride := n.base("dst"), n.shifted("dstStride", 4), n.base("src"), n.shifted("srcStride", 4)
 	n.repeat(n.number("rows"), 1, func() {

@@ -112,7 +112,7 @@ func (k nf4Kernel) decodeScales() {
 		k.VFMADD132PS(at(factors, i*k.size()), offset, scale)
 		k.VMOVUPS(scale, at(k.scratch, i*k.size()))
 	}
-	k.PREFETCHT0(at(k.scaleCodes, 256))
+	k.PREFETCHT0(at(k.scaleCodes, 2*prefetchBytes/blockBytes*panel))
 	k.advance(k.scaleCodes, panel)
 }
 

@@ -19,6 +19,14 @@ func (x *x86) strips(height int, pass func(first, count int)) {
 	}
 }
 
+func (x *x86) prefetch() {
+	start := x.number("start")
+	x.repeat(x.number("bytes"), 64, func() {
+		x.PREFETCHT0(at(start, 0))
+		x.advance(start, 64)
+	})
+}
+
 func (x *x86) movePanel(adding bool) {
 	dst, dstStride, src, srcStride := x.base("dst"), x.scaled("dstStride", 4), x.base("src"), x.scaled("srcStride", 4)
 	x.repeat(x.number("rows"), 1, func() {
