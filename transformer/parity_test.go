@@ -4,9 +4,12 @@ import (
 	"flag"
 	"maps"
 	"path/filepath"
+	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/midlayer/midlayer/safetensors"
 	"github.com/midlayer/midlayer/tensor"
 	"github.com/midlayer/midlayer/transformer/internal/fixture"
 )
@@ -122,6 +125,23 @@ func TestAgainstPython(t *testing.T) {
 			checkParity(t, load(t, newDevice(t, 1, 64), folder, true), expected, "nf4", cpuLimits(expected))
 		})
 	}
+	t.Run("same keys and codes", func(t *testing.T) {
+		ours, err := safetensors.Open(written)
+		fixture.Must(t, err)
+		defer ours.Close()
+		theirs, err := safetensors.Open(out + "/bnb-nested")
+		fixture.Must(t, err)
+		defer theirs.Close()
+		if !slices.Equal(ours.Names(), theirs.Names()) {
+			t.Fatalf("the keys are %v, want %v", ours.Names(), theirs.Names())
+		}
+		for _, name := range ours.Names() {
+			got, _ := ours.Tensor(name)
+			if want, _ := theirs.Tensor(name); strings.HasSuffix(name, ".weight") && !reflect.DeepEqual(got, want) {
+				t.Errorf("%s differs from bitsandbytes' own", name)
+			}
+		}
+	})
 	for _, name := range families {
 		t.Run("saved by transformers/"+name, func(t *testing.T) {
 			checkParity(t, load(t, newDevice(t, 1, 64), filepath.Join(out, name), false), fixture.Small(t, name), "none", float32Limits)

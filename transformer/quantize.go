@@ -1,6 +1,7 @@
 package transformer
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -50,7 +51,7 @@ func Quantize(ctx context.Context, source, out string, progress func(done, total
 		return err
 	}
 	if entries, err := os.ReadDir(out); err != nil || len(entries) > 0 {
-		return errors.Join(err, fmt.Errorf("%s is not an empty folder", out))
+		return cmp.Or(err, fmt.Errorf("%s is not an empty folder", out))
 	}
 	defer func() {
 		for name := range files {

@@ -4,6 +4,7 @@
 package encoder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,7 +69,7 @@ func (e *Encoder) Embed(ctx context.Context, sentences [][]int32) ([][]float32, 
 		}
 		b := e.pack(sentences[done:], capacity)
 		err := e.queue(means[done*e.Dim:][:len(b.runs)*e.Dim], b)
-		if err = errors.Join(err, e.backend.Sync()); err != nil {
+		if err = cmp.Or(err, e.backend.Sync()); err != nil {
 			return nil, err
 		}
 		done += len(b.runs)
@@ -127,24 +128,24 @@ func (e *Encoder) queue(dst []float32, b batch) error {
 		return fmt.Errorf("encoding %d tokens: %w", tokens, err)
 	}
 	// A norm's result is both the next matmul's input and the stream that its output is added to.
-	normalize := func(norm tensor.Norm) {
-		backend.Norm(operand, states, norm)
-		backend.Norm(states, states, norm)
+	norm := func(layer tensor.Norm) {
+		backend.Norm(operand, states, layer)
+		backend.Norm(states, states, layer)
 	}
 
 	backend.Embed(states, e.words, words, tensor.Store)
 	backend.Embed(states, e.segments, segments, tensor.Add)
 	backend.Embed(states, e.positions, positions, tensor.Add)
-	normalize(e.embeddingNorm)
+	norm(e.embeddingNorm)
 	for _, block := range e.blocks {
 		backend.MatMul(qkv, operand, block.qkv, tensor.Store)
 		backend.Rotate(qkv, cache, plan, tensor.Rotary{})
 		backend.Attend(operand, qkv, cache, plan, tensor.Mask{Bidirectional: true})
 		backend.MatMul(states, operand, block.output, tensor.Add)
-		normalize(block.attentionNorm)
+		norm(block.attentionNorm)
 		backend.MatMul(inner, operand, block.up, tensor.Store)
 		backend.MatMul(states, inner, block.down, tensor.Add)
-		normalize(block.feedNorm)
+		norm(block.feedNorm)
 	}
 	backend.Pool(means, states, groups, rows, tensor.Mean)
 	backend.Read(dst, means)
