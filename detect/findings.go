@@ -22,7 +22,7 @@ func (d *Data) rowFindings(available, conflicts int) (findings []Finding) {
 	if s := d.summary; s.Duplicates > 0 {
 		fate := "They were dropped."
 		if d.protocol == Paper {
-			fate = fmt.Sprintf("The paper's protocol keeps them, so %.0f%% of test rows are also training rows.", 100*d.leaked())
+			fate = fmt.Sprintf("The paper's protocol keeps them, so %.1f%% of test rows are also training rows.", 100*d.leaked())
 		}
 		findings = append(findings, d.finding("duplicates", "%d of %d rows repeat an earlier row; %d are distinct. %s", s.Duplicates, s.RowsRead, s.RowsRead-s.Duplicates, fate))
 	}
@@ -68,14 +68,14 @@ func (r *run) findings(results *Results) []Finding {
 	if results.Optimistic {
 		general("optimistic", "These figures follow the paper's protocol and are optimistic: layers and thresholds are chosen on the test rows, and rows that share a prompt lie on both sides of a split.")
 	}
-	if slices.ContainsFunc(r.Data, r.samples) {
-		general("sampling", "The sampling methods read only the prompt, never the answer that is labelled. Where each prompt comes with a true and a false answer, they score 0.5 by construction.")
-	}
 	for _, data := range r.Data {
 		findings = slices.Concat(findings, data.verdicts(results), data.confound(results), data.findings)
 		if slices.ContainsFunc(r.Methods, Method.Samples) && !r.samples(data) {
 			findings = append(findings, data.finding("skipped", "The sampling methods were skipped: a statement has no prompt to sample from."))
 		}
+	}
+	if slices.ContainsFunc(r.Data, r.samples) {
+		general("sampling", "The sampling methods read only the prompt, never the answer that is labelled. Where each prompt comes with a true and a false answer, they score 0.5 by construction.")
 	}
 	return findings
 }

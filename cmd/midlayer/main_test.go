@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -37,6 +38,20 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "tiny": tiny, "pairs": pairs},
 	})
+}
+
+func TestRealModel(t *testing.T) {
+	if os.Getenv("MIDLAYER_HUB") == "" || os.Getenv("MIDLAYER_PYTHON") == "" {
+		t.Skip("MIDLAYER_HUB or MIDLAYER_PYTHON is not set")
+	}
+	peers, err := filepath.Abs("../../bench/peers")
+	if err != nil {
+		t.Fatal(err)
+	}
+	testscript.Run(t, testscript.Params{Dir: "testdata/real", Setup: func(env *testscript.Env) error {
+		env.Vars = slices.Concat(env.Vars, os.Environ(), []string{"PEERS=" + peers}) // for the user's own cache and Hub
+		return nil
+	}})
 }
 
 // tiny runs a command on a small random model.

@@ -116,6 +116,7 @@ func projectionCharts(p detect.Projection) []*chart {
 			c.x, c.y = c.x.including(at[0]), c.y.including(at[1])
 			classes[p.Hallucinated[i]] = append(classes[p.Hallucinated[i]], at)
 		}
+		c.line("grid", point{c.x.low, c.y.low}, point{c.x.high, c.y.low}, point{c.x.high, c.y.high}, point{c.x.low, c.y.high}, point{c.x.low, c.y.low})
 		c.dots("dot "+c.series("truthful", "truthful"), classes[false]...)
 		c.dots("dot "+c.series("hallucinated", "hallucinated"), classes[true]...)
 		return c
