@@ -73,6 +73,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="compare only every so many layers")
     flags = parser.parse_args()
     torch.manual_seed(42)
+    torch.set_num_threads(1)  # more only wait for each other at these sizes
     results = json.loads((flags.run / "results.json").read_text())
     if results["protocol"] != "paper" or len(results["models"]) * len(results["datasets"]) != 1:
         sys.exit("the run must be of one model and one dataset, with -protocol paper")
