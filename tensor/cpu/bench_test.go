@@ -10,7 +10,7 @@ import (
 	"github.com/midlayer/midlayer/tensor/tensortest"
 )
 
-// Benchmarks take their threads from -cpu. GODEBUG=cpu.avx512f=off times the AVX2 kernels.
+// Benchmarks take their threads from -cpu. GODEBUG=cpu.avx512f=off,cpu.avxvnni=off times the AVX2 kernels.
 
 func startBest(b *testing.B) *Backend {
 	backend := New(Options{})

@@ -2,7 +2,6 @@
 
 #include "textflag.h"
 
-// Requires: AVX, AVX2, FMA3
 TEXT ·affineAVX2(SB), $0-56
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         src_base+24(FP), CX
@@ -48,7 +47,6 @@ DATA table0<>+24(SB)/4, $0x00000006
 DATA table0<>+28(SB)/4, $0x00000007
 GLOBL table0<>(SB), RODATA|NOPTR, $32
 
-// Requires: AVX, AVX2, FMA3
 TEXT ·addScaledAVX2(SB), $0-52
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         src_base+24(FP), CX
@@ -85,7 +83,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX2
 TEXT ·multiplyAVX2(SB), $0-76
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         a_base+24(FP), CX
@@ -123,7 +120,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX2
 TEXT ·maximumAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -161,7 +157,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX2
 TEXT ·rotateAVX2(SB), $0-96
 	MOVQ low_base+0(FP), AX
 	MOVQ high_base+24(FP), CX
@@ -213,7 +208,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX2, FMA3
 TEXT ·gatedSiLUAVX2(SB), $0-48
 	MOVQ gate_base+0(FP), AX
 	MOVQ up_base+24(FP), CX
@@ -368,7 +362,6 @@ GLOBL table12<>(SB), RODATA|NOPTR, $4
 DATA table13<>+0(SB)/4, $0x3f800000
 GLOBL table13<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX2, FMA3
 TEXT ·geluAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -557,7 +550,6 @@ GLOBL table21<>(SB), RODATA|NOPTR, $4
 DATA table22<>+0(SB)/4, $0x00000000
 GLOBL table22<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX2, FMA3
 TEXT ·geluGradientAVX2(SB), $0-48
 	MOVQ gradient_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -732,7 +724,6 @@ done3:
 DATA table23<>+0(SB)/4, $0x3ecc422a
 GLOBL table23<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX2, FMA3
 TEXT ·adamWAVX2(SB), $0-116
 	MOVQ         weights_base+0(FP), AX
 	MOVQ         gradient_base+24(FP), CX
@@ -811,7 +802,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX2
 TEXT ·oddsAVX2(SB), $0-56
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         weights_base+24(FP), CX
@@ -923,7 +913,6 @@ GLOBL table27<>(SB), RODATA|NOPTR, $4
 DATA table28<>+0(SB)/4, $0x00000008
 GLOBL table28<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX2
 TEXT ·sumAVX2(SB), $0-28
 	MOVQ         x_base+0(FP), AX
 	VBROADCASTSS table22<>+0(SB), Y0
@@ -960,7 +949,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX2
 TEXT ·dotAVX2(SB), $0-52
 	MOVQ         a_base+0(FP), AX
 	MOVQ         b_base+24(FP), CX
@@ -1002,7 +990,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX2
 TEXT ·largestAVX2(SB), $0-28
 	MOVQ         x_base+0(FP), AX
 	VBROADCASTSS table29<>+0(SB), Y0
@@ -1058,7 +1045,6 @@ done3:
 DATA table29<>+0(SB)/4, $0xff800000
 GLOBL table29<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX2, FMA3
 TEXT ·expAVX2(SB), $0-64
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         src_base+24(FP), CX
@@ -1187,7 +1173,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX2
 TEXT ·sumAboveAVX2(SB), $0-60
 	MOVQ         weights_base+0(FP), AX
 	MOVQ         x_base+24(FP), CX
@@ -1233,7 +1218,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX2
 TEXT ·skipBelowAVX2(SB), $0-40
 	MOVQ         x_base+0(FP), AX
 	VBROADCASTSS threshold+24(FP), Y0
@@ -1268,7 +1252,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, MMX+
 TEXT ·prefetchAVX2(SB), $0-16
 	MOVQ start+0(FP), AX
 	MOVQ bytes+8(FP), CX
@@ -1281,7 +1264,6 @@ loop1:
 	VZEROUPPER
 	RET
 
-// Requires: AVX
 TEXT ·copyPanelAVX2(SB), $0-72
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
@@ -1307,7 +1289,6 @@ loop1:
 	VZEROUPPER
 	RET
 
-// Requires: AVX
 TEXT ·addPanelAVX2(SB), $0-72
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
@@ -1337,7 +1318,6 @@ loop1:
 	VZEROUPPER
 	RET
 
-// Requires: AVX
 TEXT ·transposeAVX2(SB), $0-64
 	MOVQ dst_base+0(FP), AX
 	MOVQ starts+48(FP), CX
@@ -1408,7 +1388,6 @@ loop2:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, FMA3
 TEXT ·productF32AVX2(SB), $0-121
 	MOVQ   c_base+0(FP), AX
 	MOVQ   a_base+32(FP), CX
@@ -2104,7 +2083,6 @@ done1:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, F16C, FMA3, MMX+
 TEXT ·productF16AVX2(SB), $0-121
 	MOVQ   c_base+0(FP), AX
 	MOVQ   a_base+32(FP), CX
@@ -2806,7 +2784,6 @@ done1:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·productBF16AVX2(SB), $0-121
 	MOVQ    c_base+0(FP), AX
 	MOVQ    a_base+32(FP), CX
@@ -3543,7 +3520,6 @@ DATA table30<>+24(SB)/4, $0x0d0c8080
 DATA table30<>+28(SB)/4, $0x0f0e8080
 GLOBL table30<>(SB), RODATA|NOPTR, $32
 
-// Requires: AVX, AVX2
 TEXT ·quantizeAVX2(SB), $0-84
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         notes_base+24(FP), CX
@@ -3649,7 +3625,6 @@ GLOBL table32<>(SB), RODATA|NOPTR, $32
 DATA table33<>+0(SB)/4, $0x0d800000
 GLOBL table33<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX2, FMA3, MMX+
 TEXT ·productNF4AVX2(SB), $4416-144
 	MOVQ inputs_base+24(FP), AX
 	MOVQ notes_base+48(FP), CX

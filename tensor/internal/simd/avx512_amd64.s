@@ -2,7 +2,6 @@
 
 #include "textflag.h"
 
-// Requires: AVX, AVX512F
 TEXT ·affineAVX512(SB), $0-56
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         src_base+24(FP), CX
@@ -56,7 +55,6 @@ DATA table0<>+56(SB)/4, $0x0000000e
 DATA table0<>+60(SB)/4, $0x0000000f
 GLOBL table0<>(SB), RODATA|NOPTR, $64
 
-// Requires: AVX, AVX512F
 TEXT ·addScaledAVX512(SB), $0-52
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         src_base+24(FP), CX
@@ -93,7 +91,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512F
 TEXT ·multiplyAVX512(SB), $0-76
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         a_base+24(FP), CX
@@ -131,7 +128,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·maximumAVX512(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -169,7 +165,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512F
 TEXT ·rotateAVX512(SB), $0-96
 	MOVQ low_base+0(FP), AX
 	MOVQ high_base+24(FP), CX
@@ -221,7 +216,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·gatedSiLUAVX512(SB), $0-48
 	MOVQ gate_base+0(FP), AX
 	MOVQ up_base+24(FP), CX
@@ -376,7 +370,6 @@ GLOBL table12<>(SB), RODATA|NOPTR, $4
 DATA table13<>+0(SB)/4, $0x3f800000
 GLOBL table13<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·geluAVX512(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -567,7 +560,6 @@ GLOBL table21<>(SB), RODATA|NOPTR, $4
 DATA table22<>+0(SB)/4, $0x00000000
 GLOBL table22<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·geluGradientAVX512(SB), $0-48
 	MOVQ gradient_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
@@ -744,7 +736,6 @@ done3:
 DATA table23<>+0(SB)/4, $0x3ecc422a
 GLOBL table23<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·adamWAVX512(SB), $0-116
 	MOVQ         weights_base+0(FP), AX
 	MOVQ         gradient_base+24(FP), CX
@@ -823,7 +814,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·oddsAVX512(SB), $0-56
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         weights_base+24(FP), CX
@@ -935,7 +925,6 @@ GLOBL table27<>(SB), RODATA|NOPTR, $4
 DATA table28<>+0(SB)/4, $0x00000010
 GLOBL table28<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX512F
 TEXT ·sumAVX512(SB), $0-28
 	MOVQ         x_base+0(FP), AX
 	VBROADCASTSS table22<>+0(SB), Z0
@@ -974,7 +963,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512F
 TEXT ·dotAVX512(SB), $0-52
 	MOVQ         a_base+0(FP), AX
 	MOVQ         b_base+24(FP), CX
@@ -1018,7 +1006,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·largestAVX512(SB), $0-28
 	MOVQ         x_base+0(FP), AX
 	VBROADCASTSS table29<>+0(SB), Z0
@@ -1079,7 +1066,6 @@ done3:
 DATA table29<>+0(SB)/4, $0xff800000
 GLOBL table29<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·expAVX512(SB), $0-64
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         src_base+24(FP), CX
@@ -1213,7 +1199,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·sumAboveAVX512(SB), $0-60
 	MOVQ         weights_base+0(FP), AX
 	MOVQ         x_base+24(FP), CX
@@ -1263,7 +1248,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512F
 TEXT ·skipBelowAVX512(SB), $0-40
 	MOVQ         x_base+0(FP), AX
 	VBROADCASTSS threshold+24(FP), Z0
@@ -1298,7 +1282,6 @@ done3:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, MMX+
 TEXT ·prefetchAVX512(SB), $0-16
 	MOVQ start+0(FP), AX
 	MOVQ bytes+8(FP), CX
@@ -1311,7 +1294,6 @@ loop1:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512F
 TEXT ·copyPanelAVX512(SB), $0-72
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
@@ -1333,7 +1315,6 @@ loop1:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512F
 TEXT ·addPanelAVX512(SB), $0-72
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   dstStride+24(FP), CX
@@ -1357,7 +1338,6 @@ loop1:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512F
 TEXT ·transposeAVX512(SB), $0-64
 	MOVQ dst_base+0(FP), AX
 	MOVQ starts+48(FP), CX
@@ -1492,7 +1472,6 @@ loop2:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512DQ, AVX512F
 TEXT ·productF32AVX512(SB), $0-121
 	MOVQ   c_base+0(FP), AX
 	MOVQ   a_base+32(FP), CX
@@ -2662,7 +2641,6 @@ done1:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·productF16AVX512(SB), $0-121
 	MOVQ   c_base+0(FP), AX
 	MOVQ   a_base+32(FP), CX
@@ -3844,7 +3822,6 @@ done1:
 	VZEROUPPER
 	RET
 
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·productBF16AVX512(SB), $0-121
 	MOVQ    c_base+0(FP), AX
 	MOVQ    a_base+32(FP), CX
@@ -5073,7 +5050,6 @@ GLOBL table30<>(SB), RODATA|NOPTR, $64
 DATA table31<>+0(SB)/4, $0xaaaaaaaa
 GLOBL table31<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
 TEXT ·quantizeAVX512(SB), $0-84
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         notes_base+24(FP), CX
@@ -5159,7 +5135,6 @@ GLOBL table33<>(SB), RODATA|NOPTR, $64
 DATA table34<>+0(SB)/4, $0x0d800000
 GLOBL table34<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·productNF4AVX512(SB), $4416-144
 	MOVQ inputs_base+24(FP), AX
 	MOVQ notes_base+48(FP), CX

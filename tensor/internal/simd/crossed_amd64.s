@@ -2,7 +2,6 @@
 
 #include "textflag.h"
 
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI
 TEXT ·quantizeCrossed(SB), $0-84
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         notes_base+24(FP), CX
@@ -109,7 +108,6 @@ GLOBL table3<>(SB), RODATA|NOPTR, $4
 DATA table4<>+0(SB)/4, $0x00002525
 GLOBL table4<>(SB), RODATA|NOPTR, $4
 
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
 TEXT ·productNF4Crossed(SB), $4416-144
 	MOVQ inputs_base+24(FP), AX
 	MOVQ notes_base+48(FP), CX

@@ -81,9 +81,10 @@ func main() {
 	flag.Parse()
 	all := func(t target) []kernel { return append(floatKernels(t), nf4Kernels(t)...) }
 	for _, set := range []set{
-		{"AVX2", "amd64", newX86(8, false), all},
-		{"AVX512", "amd64", newX86(16, false), all},
-		{"Crossed", "amd64", newX86(16, true), nf4Kernels},
+		{"AVX2", "amd64", newX86(features{width: 8}), all},
+		{"VNNI", "amd64", newX86(features{width: 8, vnni: true}), nf4Kernels},
+		{"AVX512", "amd64", newX86(features{width: 16, vnni: true}), all},
+		{"Crossed", "amd64", newX86(features{width: 16, vnni: true, crossed: true}), nf4Kernels},
 		{"NEON", "arm64", new(neon), all},
 	} {
 		if err := set.generate(*dir); err != nil {

@@ -15,13 +15,19 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// x86 generates AVX2 with 8 lanes, or AVX-512 with 16.
+// features select a variant of x86.
+type features struct {
+	width   int  // 8 lanes for AVX2, 16 for AVX-512
+	vnni    bool // VPDPWSSD exists
+	crossed bool // see x86_crossed.go
+}
+
+// x86 generates amd64 code through avo.
 type x86 struct {
 	*build.Context
-	width   int  // lanes
-	crossed bool // see x86_crossed.go
-	labels  int
-	tables  map[string]Mem
+	features
+	labels int
+	tables map[string]Mem
 
 	// The state of an element-wise loop.
 	index reg.Register
@@ -29,8 +35,8 @@ type x86 struct {
 	done  string
 }
 
-func newX86(lanes int, crossed bool) *x86 {
-	return &x86{Context: build.NewContext(), width: lanes, crossed: crossed, tables: map[string]Mem{}}
+func newX86(f features) *x86 {
+	return &x86{Context: build.NewContext(), features: f, tables: map[string]Mem{}}
 }
 
 func (x *x86) wide() bool { return x.width == 16 }
@@ -62,12 +68,23 @@ func (x *x86) assembly() ([]byte, error) {
 		return nil, err
 	}
 	// avo would let AVX2 code spill into registers that only AVX-512 has.
-	if !x.wide() && regexp.MustCompile(`\b[XY](1[6-9]|[23]\d)\b|Requires:.*AVX512`).Match(text) {
+	if !x.wide() && regexp.MustCompile(`\b([XY](1[6-9]|[23]\d)|[ZK]\d+)\b`).Match(text) {
 		return nil, errors.New("a kernel needs AVX-512")
 	}
+	text = regexp.MustCompile(`VPDPWSSD +Y.*`).ReplaceAllFunc(text, encodeVEX)
 	_, text, _ = bytes.Cut(text, []byte("\n\n"))
-	// Type names in avo's comments differ from the declarations.
-	return append([]byte(header), regexp.MustCompile(`(?m)^// func .*\n`).ReplaceAll(text, nil)...), nil
+	// avo's comments know neither the declared types nor that encoding.
+	return append([]byte(header), regexp.MustCompile(`(?m)^// (func|Requires:) .*\n`).ReplaceAll(text, nil)...), nil
+}
+
+// encodeVEX spells out VPDPWSSD as AVX-VNNI has it. Go's assembler knows only the AVX-512 form.
+func encodeVEX(instruction []byte) []byte {
+	var a, b, sum int
+	if _, err := fmt.Sscanf(string(instruction), "VPDPWSSD Y%d, Y%d, Y%d", &a, &b, &sum); err != nil {
+		panic(err)
+	}
+	prefix := []byte{0xc4, byte(0xe2 ^ sum>>3<<7 ^ a>>3<<5), byte(0x7d ^ b<<3), 0x52}
+	return fmt.Appendf(nil, "LONG $%#08x; BYTE $%#02x // %s", binary.LittleEndian.Uint32(prefix), 0xc0|sum&7<<3|a&7, instruction)
 }
 
 func (x *x86) register() reg.VecVirtual {

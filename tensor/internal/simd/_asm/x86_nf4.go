@@ -212,7 +212,7 @@ func (k nf4Kernel) expander() func(codes reg.VecVirtual, use func(step int, leve
 
 // accumulate adds the products of pairs of int16 to sum.
 func (k nf4Kernel) accumulate(sum, a, b reg.VecVirtual) {
-	if k.wide() {
+	if k.vnni {
 		k.VPDPWSSD(a, b, sum)
 		return
 	}
@@ -233,7 +233,7 @@ func (k nf4Kernel) zeros(count int) []reg.VecVirtual {
 func (k nf4Kernel) direct(sums reg.Register, tokens int) {
 	// Separate sums for odd and even steps hide the latency of VPDPWSSD.
 	size, ways := tokens*k.vectors(), 1
-	if k.wide() {
+	if k.vnni {
 		ways = max(1, 8/size)
 	}
 	totals, inputs := k.zeros(ways*size), k.duplicate(k.inputs)
