@@ -139,7 +139,7 @@ func (p *plan) splits() int {
 func (b *Backend) Rotate(qkv tensor.Tensor, keys tensor.Cache, batch tensor.Plan, rotary tensor.Rotary) {
 	p := batch.(*plan)
 	b.require(check{family: "attention", dim: p.heads.Dim})
-	launch(b, ptx.Rotate{}, ptx.HeadGeometry(qkv.Rows, p.heads.Query+2*p.heads.KeyValue), ptx.RotateArgs{
+	launch(b, ptx.Rotate{}, ptx.Rotate{}.Geometry(qkv.Rows, p.heads.Query+2*p.heads.KeyValue), ptx.RotateArgs{
 		HeadArgs:  p.headArgs(qkv, keys),
 		QueryNorm: addressOf(rotary.QueryNorm), KeyNorm: addressOf(rotary.KeyNorm), Angles: addressOf(rotary.Angles),
 		PaddedDim: ptx.Int(ptx.PaddedDim(p.heads.Dim)), Epsilon: ptx.FloatOf(rotary.Epsilon),
@@ -167,7 +167,8 @@ func (b *Backend) Attend(dst, qkv tensor.Tensor, keys tensor.Cache, batch tensor
 func (b *Backend) Watch(dst tensor.AttentionViews, qkv tensor.Tensor, keys tensor.Cache, batch tensor.Plan, mask tensor.Mask, picks tensor.Tensor) {
 	p := batch.(*plan)
 	b.require(check{family: "watch", dim: p.heads.Dim})
-	launch(b, ptx.Watch{PaddedDim: ptx.PaddedDim(p.heads.Dim)}, ptx.HeadGeometry(picks.Rows, p.heads.Query), ptx.WatchArgs{
+	kernel := ptx.Watch{PaddedDim: ptx.PaddedDim(p.heads.Dim)}
+	launch(b, kernel, kernel.Geometry(picks.Rows, p.heads.Query, p.longest, 64*b.device.Multiprocessors), ptx.WatchArgs{
 		HeadArgs: p.headArgs(qkv, keys), MaskArgs: p.maskArgs(mask), Picks: addressOf(picks),
 		Entropy: addressOf(dst.Entropy), Mass: addressOf(dst.Mass), Weights: addressOf(dst.Weights), WeightCols: ptx.Int(dst.Weights.Cols),
 	})

@@ -23,18 +23,9 @@ type RotateArgs struct {
 
 const headWarps = 8
 
-// HeadGeometry is the launch of Rotate or Watch, which give a warp to each head of each row.
-func HeadGeometry(rows, heads int) Geometry {
+// Geometry is the launch for rows with so many heads of queries, keys and values in all.
+func (Rotate) Geometry(rows, heads int) Geometry {
 	return Geometry{[3]int{rows, ceilDiv(heads, headWarps), 1}, 32 * headWarps}
-}
-
-// placeHead sets %head, and ends warps past the given number of heads.
-func (w *writer) placeHead(heads string) {
-	w.put(`
-		mov.u32 %head, %ctaid.y;
-		mad.lo.u32 %head, %head, $2, %warp;
-		setp.ge.u32 %isOutside, %head, $1;
-		@%isOutside ret;`, heads, headWarps)
 }
 
 // headAddress sets dst to a head in a row of queries, keys and values.
@@ -48,8 +39,12 @@ func (w *writer) headAddress(dst, row, head string) {
 // Kernel implements Spec.
 func (Rotate) Kernel(target Target) Kernel {
 	w := newWriter(target)
-	w.put(`mad.lo.u32 %heads, %keyHeads, 2, %queryHeads;`)
-	w.placeHead("%heads")
+	w.put(`
+		mad.lo.u32 %heads, %keyHeads, 2, %queryHeads;
+		mov.u32 %head, %ctaid.y;
+		mad.lo.u32 %head, %head, $1, %warp;
+		setp.ge.u32 %isOutside, %head, %heads;
+		@%isOutside ret;`, headWarps)
 	w.put(`
 		mov.u32 %row, %ctaid.x;
 		mad.wide.u32 %scratchPtr, %row, 16, %tokenInfoPtr;

@@ -2,7 +2,7 @@ package ptx
 
 import "fmt"
 
-// Watch reports on the attention weights of chosen tokens, in float32. A warp takes one head of
+// Watch reports on the attention weights of chosen tokens, in float32. A block takes one head of
 // one token. Each key is read by a team of lanes, eight columns a lane, so that loads coalesce.
 type Watch struct{ PaddedDim int }
 
@@ -15,18 +15,29 @@ type WatchArgs struct {
 	WeightCols             Int
 }
 
-// watchUnroll is the number of keys that a team has in flight.
-const watchUnroll = 4
+const (
+	watchUnroll   = 4 // keys that a team has in flight
+	maxWatchWarps = 32
+)
+
+// Geometry is the launch for so many picks, with as many warps for each head as the longest path
+// can use and a card that runs mostWarps at once has room for.
+func (k Watch) Geometry(picks, heads, longest, mostWarps int) Geometry {
+	roundKeys := watchUnroll * 32 * 8 / k.PaddedDim
+	warps := min(ceilDiv(longest, roundKeys), mostWarps/max(picks*heads, 1), maxWatchWarps)
+	return Geometry{[3]int{picks, heads, 1}, 32 * max(warps, 1)}
+}
 
 // Kernel implements Spec.
 func (k Watch) Kernel(target Target) Kernel {
 	w := newWriter(target)
 	teamLanes := k.PaddedDim / 8
-	teams := 32 / teamLanes
+	w.threads = 32 * maxWatchWarps
 	w.awaitInputs()
-	w.placeHead("%queryHeads")
 	w.put(`
 		mov.u32 %pick, %ctaid.x;
+		mov.u32 %head, %ctaid.y;
+		mov.u32 %threads, %ntid.x;
 		mad.wide.u32 %picksPtr, %pick, 12, %picksPtr;
 		ld.global.u32 %row, [%picksPtr];
 		ld.global.u32 %massFrom, [%picksPtr+4];
@@ -38,7 +49,8 @@ func (k Watch) Kernel(target Target) Kernel {
 		mov.u32 %spanEnd, 0;
 		mov.u32 %spanShift, 0;
 		rem.u32 %member, %lane, $1;
-		div.u32 %team, %lane, $1;
+		div.u32 %team, %thread, $1;
+		div.u32 %teams, %threads, $1;
 		mul.lo.u32 %scratch, %head, %keyHeads;
 		div.u32 %scratch, %scratch, %queryHeads;
 		mul.lo.u32 %scratch, %scratch, %slots;
@@ -71,8 +83,8 @@ func (k Watch) Kernel(target Target) Kernel {
 	for i := range watchUnroll {
 		w.put(`
 			add.u32 %key$1, %firstKey, %team;
-			add.u32 %key$1, %key$1, $2;
-			min.u32 %position, %key$1, %lastKey;`, i, i*teams)
+			mad.lo.u32 %key$1, %teams, $1, %key$1;
+			min.u32 %position, %key$1, %lastKey;`, i)
 		w.findSlot("%position")
 		w.put(`mad.wide.u32 %keyPtr$1, %slot, $2, %cachePtr;`, i, 4*k.PaddedDim)
 	}
@@ -108,15 +120,15 @@ func (k Watch) Kernel(target Target) Kernel {
 			@%isSeen add.f32 %inRange, %inRange, %weight;`, i)
 	}
 	w.put(`
-		add.u32 %firstKey, %firstKey, $1;
+		mad.lo.u32 %firstKey, %teams, $1, %firstKey;
 		setp.lt.u32 %hasKeys, %firstKey, %end;
 		@%hasKeys bra.uni KEYS;
-		mov.b32 %peak, %largest;`, watchUnroll*teams)
+		mov.b32 %peak, %largest;`, watchUnroll)
 
-	w.lanesReduce("max.f32", "%peak", 32)
+	w.blockReduce("max.f32", "%peak", unseen)
 	w.rebase()
 	for _, sum := range []string{"%total", "%moment", "%inRange"} {
-		w.lanesReduce("add.f32", sum, 32)
+		w.blockReduce("add.f32", sum, float32(0))
 		w.put(`mul.f32 $1, $1, $2;`, sum, 1/float32(teamLanes))
 	}
 	w.put(`
@@ -126,7 +138,7 @@ func (k Watch) Kernel(target Target) Kernel {
 		sub.f32 %value, %value, %moment;
 		mul.f32 %value, %value, ${ln2};
 		mul.f32 %inRange, %inRange, %share;
-		setp.eq.u32 %isFirst, %lane, 0;`)
+		setp.eq.u32 %isFirst, %thread, 0;`)
 	for _, output := range [][2]string{{"%entropyPtr", "%value"}, {"%massPtr", "%inRange"}} {
 		w.put(`
 			setp.ne.and.u64 %isStored, $1, 0, %isFirst;
@@ -136,9 +148,8 @@ func (k Watch) Kernel(target Target) Kernel {
 
 	w.put(`
 		@!%hasWeights ret;
-		// The scores that the teams left become weights.
-		bar.warp.sync ${allLanes};
-		mov.u32 %position, %lane;
+		// The scores that the teams left, before the barriers above, become weights.
+		mov.u32 %position, %thread;
 	WEIGHT:
 		setp.ge.u32 %isDone, %position, %weightCols;
 		@%isDone ret;
@@ -151,7 +162,7 @@ func (k Watch) Kernel(target Target) Kernel {
 		ex2.approx.ftz.f32 %weight, %score;
 		mul.f32 %weight, %weight, %share;
 		st.global.f32 [%scratchPtr], %weight;
-		add.u32 %position, %position, 32;
+		add.u32 %position, %position, %threads;
 		bra WEIGHT;`)
 	return w.finish(fmt.Sprint("watch_d", k.PaddedDim), WatchArgs{})
 }
