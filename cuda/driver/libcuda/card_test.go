@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/midlayer/midlayer/cuda/driver"
-	"github.com/midlayer/midlayer/cuda/driver/drivertest"
+	"github.com/midlayer/midlayer/cuda/driver/internal/drivertest"
 )
 
 // openCard skips without a card. `go test -c` makes a binary to carry to one.

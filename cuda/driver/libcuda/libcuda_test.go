@@ -12,7 +12,7 @@ import (
 	"github.com/ebitengine/purego"
 
 	"github.com/midlayer/midlayer/cuda/driver"
-	"github.com/midlayer/midlayer/cuda/driver/drivertest"
+	"github.com/midlayer/midlayer/cuda/driver/internal/drivertest"
 	"github.com/midlayer/midlayer/tensor"
 )
 

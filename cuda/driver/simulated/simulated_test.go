@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/midlayer/midlayer/cuda/driver"
-	"github.com/midlayer/midlayer/cuda/driver/drivertest"
+	"github.com/midlayer/midlayer/cuda/driver/internal/drivertest"
 	"github.com/midlayer/midlayer/cuda/driver/simulated"
 	"github.com/midlayer/midlayer/ptx/sim"
 )
