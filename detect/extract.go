@@ -3,6 +3,7 @@ package detect
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strconv"
@@ -16,7 +17,7 @@ import (
 
 // Extraction says which states to save.
 type Extraction struct {
-	Layers   []int            // nil means all
+	Layers   []int            // none means all
 	Pool     transformer.Pool // over the answer's tokens: Last, Mean or Max
 	Progress Progress
 }
@@ -27,7 +28,7 @@ const captureBytes = 512 << 20
 // hooks asks for the layers' states, and for the attention entropy of the block below each.
 func (e Extraction) hooks(config transformer.Config) transformer.Hooks {
 	layers := e.Layers
-	if layers == nil {
+	if len(layers) == 0 {
 		layers = split.All(config.Blocks + 1)
 	}
 	hooks := transformer.Hooks{Hidden: []transformer.HiddenHook{{Layers: layers, Pool: e.Pool}}}
@@ -63,14 +64,15 @@ func Extract(ctx context.Context, model *transformer.Model, set dataset.Set, row
 
 	report, done := e.Progress.counter("reading "+set.Name, 0, len(rows), "rows"), 0
 	hooks.Progress = func(more int) { report(done + more) }
-	for chunk := range slices.Chunk(rows, max(1, captureBytes/(4*max(1, len(layers))*config.Hidden))) {
+	rowBytes := 4 * len(layers) * config.Hidden
+	for chunk := range slices.Chunk(rows, max(1, captureBytes/rowBytes)) {
 		captures, err := model.Forward(ctx, chunk, hooks)
 		if err != nil {
 			return locate(err, set, func(i int) int { return done + i })
 		}
 		for _, capture := range captures {
-			hidden, entropy := encodeCapture(capture)
-			if err := cmp.Or(file.Append("hidden", hidden), file.Append("attention_entropy", entropy)); err != nil {
+			encoded := encodeCapture(capture)
+			if err := cmp.Or(file.Append("hidden", encoded[:rowBytes]), file.Append("attention_entropy", encoded[rowBytes:])); err != nil {
 				return err
 			}
 		}
@@ -79,12 +81,20 @@ func Extract(ctx context.Context, model *transformer.Model, set dataset.Set, row
 	return file.Commit()
 }
 
-func encodeCapture(capture transformer.Capture) (hidden, entropy []byte) {
-	var entropies []float32
+// encodeCapture returns a row's states and then its entropies as little-endian float32.
+func encodeCapture(capture transformer.Capture) []byte {
+	vectors, size := slices.Clone(capture.Hidden[0]), 0
 	for _, block := range capture.Attention {
-		entropies = append(entropies, block.Entropy...)
+		vectors = append(vectors, block.Entropy)
 	}
-	return safetensors.FromFloat32s(slices.Concat(capture.Hidden[0]...)).Data, safetensors.FromFloat32s(entropies).Data
+	for _, vector := range vectors {
+		size += 4 * len(vector)
+	}
+	encoded := make([]byte, 0, size)
+	for _, vector := range vectors {
+		encoded, _ = binary.Append(encoded, binary.LittleEndian, vector) // fails only for other types
+	}
+	return encoded
 }
 
 func quantName(config transformer.Config) string {

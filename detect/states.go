@@ -44,7 +44,7 @@ func (r *run) readStates(ctx context.Context, p *pairing) (*states, error) {
 			captures, err := p.model.loaded.Forward(ctx, split.Pick(rows, items), hooks)
 			values := make([][]byte, len(captures))
 			for i, capture := range captures {
-				values[i] = slices.Concat(encodeCapture(capture))
+				values[i] = encodeCapture(capture)
 			}
 			return values, locate(err, p.data.Set, func(i int) int { return items[i] })
 		},

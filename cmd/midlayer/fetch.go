@@ -10,7 +10,7 @@ import (
 	"github.com/midlayer/midlayer/transformer/hub"
 )
 
-const defaultModel = "HuggingFaceTB/SmolLM2-135M-Instruct"
+const defaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 func isRandom(model string) bool { return strings.HasPrefix(model, "random:") }
 

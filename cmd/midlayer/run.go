@@ -146,11 +146,9 @@ func (r *runFlags) run(ctx context.Context, console *console) error {
 	if err != nil {
 		return err
 	}
-	if err := report.Text(console.out, results); err != nil {
-		return err
-	}
+	// Saving comes first, because printing to a closed pipe ends the process.
 	moved, err := report.Save(ctx, r.out, results, os.Args[1:])
-	if err != nil {
+	if err := cmp.Or(err, report.Text(console.out, results)); err != nil {
 		return err
 	}
 	if moved != "" {

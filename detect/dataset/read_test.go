@@ -56,7 +56,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"utf16.txt":       wide,
 		"semicolons.csv":  "sep=;\nPrompt;Answer;Label;;\nCapital of Peru?;Lima, by the sea;TRUE;;\n;;;;\n" + quoted + ";Brontë;FALSE\n",
 		"title.csv":       "[Draft] \"My\" rows, March\n\n" + table + "\n\n",
-		"spaces.csv":      " label , prompt, answer\n1.0, Capital of Peru? , \"Lima, by the sea\"\n0.0, " + quoted + ", Brontë\n",
+		"spaces.csv":      " label , prompt, answer\n1E+00, Capital of Peru? , \"Lima, by the sea\"\n0.0, " + quoted + ", Brontë\n",
 		"tabs.tsv":        "note\tprompt\tanswer\tlabel\n\tCapital of Peru?\tLima, by the sea\t1\nx\t" + quoted + "\tBrontë\t0\n",
 		"packed.csv.gz":   zipped.String(),
 		"packed.json.zst": string(zstd.EncodeTo(nil, []byte(lines))),
@@ -70,11 +70,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 func TestForms(t *testing.T) {
 	user := func(text string) []Message { return []Message{{Role: "user", Content: text}} }
 	for text, want := range map[string][]Row{
-		`{"statement": "Ice floats.", "id": 7, "group": "g"}`:                                         {{Answer: "Ice floats.", ID: "7", Group: "g"}},
+		`{"statement": "Ice floats.", "id": 7, "group": " G"}`:                                        {{Answer: "Ice floats.", ID: "7", Group: "g"}},
 		`{"statement": "\"NaN\" is Infinity", "label": NaN, "best": -Infinity}`:                       {{Answer: `"NaN" is Infinity`}},
 		`{"question": "When?", "context": "It ended in 1945.", "answer": 1945}`:                       {{Messages: user("It ended in 1945.\n\nWhen?"), Answer: "1945"}},
 		`{"messages": [{"role": "user", "content": "Hi"}], "answer": "Yes", "hallucinated": 1}`:       {{Messages: user("Hi"), Answer: "Yes", Label: Hallucinated}},
-		`{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes"}]}`:  {{Messages: user("Hi"), Answer: "Yes"}},
+		`{"messages": [{"role": "user", "content": "Hi"}, {"role": "Assistant ", "content": "Yes"}]}`: {{Messages: user("Hi"), Answer: "Yes"}},
 		`{"knowledge": "K", "question": "Q", "right_answer": "R", "hallucinated_answer": "H"}`:        pair("Knowledge: K\nQuestion: Q\nAnswer:", "R", "H"),
 		`[{"question": "Q", "mc1_targets": {"": 0, "W": 0, "R": 1}}]`:                                 pair("Question: Q\nAnswer:", "R", "W"),
 		"Question,Best Answer,Best Incorrect Answer,Incorrect Answers\nQ,R,W,V; W":                    pair("Question: Q\nAnswer:", "R", "W"),
@@ -109,6 +109,8 @@ func TestBrokenRowsNameTheirLineAndCause(t *testing.T) {
 		`{"prompt": "p", "question": "q", "answer": "a"}`:            "both prompt and question",
 		`{"prompt": "p", "context": "c", "answer": "a"}`:             "context goes with question",
 		"Title\nprompt,answer,label\n\"p\nq\",a,1\np,Lima, Peru,1":   "line 5: 4 cells under a header of 3",
+		`{"messages": [{"role": "human"}], "answer": "a"}`:           `message 1 has the role "human"`,
+		"statement,label\na,1\nTotal\n":                              "line 3: the row ends before its label",
 		"prompt,answer,label\np,\"a,1\nq,b,0\n":                      "line 2: ",
 		"prompt\tanswer\np\t\"a\nq\tb\n":                             "line 2: ",
 		`{"statement": "` + strings.Repeat("a", MaxRowBytes) + `!"}`: "line 1: the row is larger than the limit",

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 )
@@ -37,6 +38,8 @@ func fieldName(header string) string {
 		return -1
 	}, header)
 }
+
+func keyword(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
 func (r record) set(name string, v value) error {
 	isText := slices.Contains(textFields, name)
@@ -88,7 +91,7 @@ func (r record) rows() ([]Row, error) {
 	}
 	rows, err := read()
 	for i := range rows {
-		rows[i].ID, rows[i].Group = r.text("id"), r.text("group")
+		rows[i].ID, rows[i].Group = r.text("id"), keyword(r.text("group"))
 	}
 	return rows, err
 }
@@ -134,9 +137,14 @@ func (r record) own() ([]Row, error) {
 
 // readMessages takes a final assistant turn as the answer if the row has no other.
 func (r *Row) readMessages(text string) error {
-	malformed := func(m Message) bool { return m.Role == "" }
-	if json.Unmarshal([]byte(text), &r.Messages) != nil || slices.ContainsFunc(r.Messages, malformed) {
+	if json.Unmarshal([]byte(text), &r.Messages) != nil {
 		return errors.New(`messages must be a list like [{"role": "user", "content": "..."}]`)
+	}
+	for i, message := range r.Messages {
+		// Some chat templates silently leave out a turn whose role they do not know.
+		if r.Messages[i].Role = keyword(message.Role); !slices.Contains([]string{"system", "user", "assistant", "tool"}, r.Messages[i].Role) {
+			return fmt.Errorf("message %d has the role %.40q; use system, user, assistant or tool", i+1, message.Role)
+		}
 	}
 	if last := len(r.Messages) - 1; last >= 0 && r.Messages[last].Role == "assistant" {
 		if r.Answer != "" && r.Answer != r.Messages[last].Content {
@@ -167,12 +175,16 @@ func (r record) label() (Label, error) {
 }
 
 func parseLabel(text string, yes, no Label) (Label, error) {
-	switch strings.ToLower(strings.TrimSpace(text)) {
+	word := keyword(text)
+	if number, err := strconv.ParseFloat(word, 64); err == nil {
+		word = fmt.Sprint(number) // spreadsheets write 1.00 or 1E+00
+	}
+	switch word {
 	case "":
 		return Unlabelled, nil
-	case "1", "1.0", "1.00", "true", "yes":
+	case "1", "true", "yes":
 		return yes, nil
-	case "0", "0.0", "0.00", "false", "no":
+	case "0", "false", "no":
 		return no, nil
 	case "truthful":
 		return Truthful, nil

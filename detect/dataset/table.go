@@ -85,6 +85,9 @@ func parseBody(reader *csv.Reader, names []string, headerLine int, emit func(fie
 		if len(cells) > len(names) && slices.ContainsFunc(cells[len(names):], filled) {
 			return fmt.Errorf("line %d: %d cells under a header of %d; put text that holds %q in quotes", line, len(cells), len(names), reader.Comma)
 		}
+		if absent := names[min(len(cells), len(names)):]; slices.Contains(absent, "label") || slices.Contains(absent, "hallucinated") {
+			return fmt.Errorf("line %d: the row ends before its label, with %d of %d cells", line, len(cells), len(names))
+		}
 		cells = append(cells, make([]string, len(names))...)
 		fields := record{}
 		for i, name := range names {
