@@ -15,10 +15,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-import model_oracle as oracle
 import torch
 from huggingface_hub import snapshot_download
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
 BATCH = 4
@@ -67,7 +66,8 @@ def main() -> None:
     texts = [f"{row['prompt']} {row['answer']}" for row in map(json.loads, flags.data.read_text().splitlines())]
 
     start = time.perf_counter()
-    model, tokenizer = oracle.load(Path(folder)), AutoTokenizer.from_pretrained(folder)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    tokenizer = AutoTokenizer.from_pretrained(folder)
     loading = time.perf_counter() - start
     time_transformers(model, tokenizer, texts[:BATCH])  # brings the weights into memory
     times = {
