@@ -3,14 +3,16 @@ package cpu
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/midlayer/midlayer/safetensors"
 	"github.com/midlayer/midlayer/tensor"
 	"github.com/midlayer/midlayer/tensor/tensortest"
+	"github.com/midlayer/midlayer/transformer"
 )
 
-// Benchmarks take their threads from -cpu. GODEBUG=cpu.avx512f=off,cpu.avxvnni=off times the AVX2 kernels.
+// Benchmarks take their threads from GOMAXPROCS. GODEBUG=cpu.avx512f=off,cpu.avxvnni=off times the AVX2 kernels.
 
 func startBest(b *testing.B) *Backend {
 	backend := New(Options{})
@@ -66,12 +68,20 @@ func BenchmarkNewLinear(b *testing.B) {
 	}
 }
 
-// BenchmarkBlocks runs the 30 blocks of SmolLM2-135M's shape, with no embedding or output head.
+// BenchmarkBlocks runs decoder blocks with no embedding or output head.
 func BenchmarkBlocks(b *testing.B) {
+	b.Run("30-of-smollm2", func(b *testing.B) {
+		benchmarkBlocks(b, 30, blockShape{tensor.Heads{Query: 9, KeyValue: 3, Dim: 64}, 576, 1536})
+	})
+	b.Run("4-of-llama-8b", func(b *testing.B) {
+		benchmarkBlocks(b, 4, blockShape{tensor.Heads{Query: 32, KeyValue: 8, Dim: 128}, 4096, 14336})
+	})
+}
+
+func benchmarkBlocks(b *testing.B, count int, shape blockShape) {
 	backend := startBest(b)
-	shape := blockShape{tensor.Heads{Query: 9, KeyValue: 3, Dim: 64}, 576, 1536}
 	var blocks []*block
-	for range 30 {
+	for range count {
 		blocks = append(blocks, newBlock(backend, shape, 9000))
 	}
 	// fans gives prefixes, each with branches that already hold some tokens and now take more.
@@ -130,6 +140,24 @@ func BenchmarkSample(b *testing.B) {
 				backend.Sample(dst, logits, keys, sampling)
 			}
 			b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*rows), "µs/row")
+		})
+	}
+}
+
+// BenchmarkGenerate draws 10 samples of 64 tokens for each of 24 prompts, prefill included.
+func BenchmarkGenerate(b *testing.B) {
+	settings := transformer.Generation{MaxTokens: 64, Samples: 10, IgnoreStop: true, Sampling: tensor.Sampling{Temperature: 0.7, TopP: 0.95}}
+	prompts := make([][]int32, 24)
+	for i := range prompts {
+		prompts[i] = slices.Repeat([]int32{int32(i)}, 16)
+	}
+	for _, shape := range []string{"smollm2", "qwen-0.5b"} {
+		b.Run(shape, func(b *testing.B) {
+			model := must(transformer.Load(b.Context(), startBest(b), "random:"+shape, transformer.Options{Quantize: true}))
+			for b.Loop() {
+				must(model.Generate(b.Context(), prompts, settings))
+			}
+			b.ReportMetric(float64(b.N*len(prompts)*settings.Samples*settings.MaxTokens)/b.Elapsed().Seconds(), "tokens/s")
 		})
 	}
 }
