@@ -102,13 +102,9 @@ func (b *Backend) Target() ptx.Target { return b.target }
 
 // Info implements tensor.Backend.
 func (b *Backend) Info() tensor.Info {
-	operand := tensor.BFloat16
-	if b.target == ptx.Turing {
-		operand = tensor.Half
-	}
 	info := tensor.Info{
 		Name:    fmt.Sprintf("cuda (%s, %s)", b.device.Name, b.target),
-		Operand: operand, Quantized: operand, Cache: tensor.Half,
+		Operand: tensor.Half, Quantized: tensor.Half, Cache: tensor.Half,
 		BatchTokens: 8192,
 	}
 	if b.device.Simulated {

@@ -35,7 +35,7 @@ func newCeiling[Spec ptx.Spec](b *Backend, spec Spec, blocks, rounds, sourceByte
 	}
 	noise, random := make([]uint16, 1<<19), rand.New(rand.NewPCG(1, 2))
 	for i := range noise {
-		noise[i] = b.target.Narrow(float32(random.NormFloat64()))
+		noise[i] = narrow(float32(random.NormFloat64()))
 	}
 	for offset := 0; offset < sourceBytes; offset += 2 * len(noise) {
 		b.write(memory.at(offset), bytesOf(noise)[:min(2*len(noise), sourceBytes-offset)])

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/x448/float16"
+
 	"github.com/midlayer/midlayer/cuda/driver"
 	"github.com/midlayer/midlayer/ptx"
 	"github.com/midlayer/midlayer/tensor"
@@ -117,6 +119,8 @@ func bytesOf[T any](values []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(element)))
 }
 
+func narrow(value float32) uint16 { return float16.Fromfloat32(value).Bits() }
+
 func (b *Backend) write(dst ptx.Pointer, src []byte) {
 	b.inOrder(func() error { return b.driver.Upload(driver.Pointer(dst), src) })
 }
@@ -143,7 +147,7 @@ func (b *Backend) Write(dst tensor.Tensor, src []float32) {
 	}
 	forEachPanel(dst, func(address ptx.Pointer, panel []uint16, places placeList) {
 		for inPanel, inRows := range places {
-			panel[inPanel] = b.target.Narrow(src[inRows])
+			panel[inPanel] = narrow(src[inRows] * ptx.OperandScale)
 		}
 		b.write(address, bytesOf(panel))
 	})
@@ -159,7 +163,7 @@ func (b *Backend) Read(dst []float32, src tensor.Tensor) {
 		b.read(bytesOf(panel), address)
 		b.afterSync = append(b.afterSync, func() {
 			for inPanel, inRows := range places {
-				dst[inRows] = b.target.Widen(panel[inPanel])
+				dst[inRows] = float16.Frombits(panel[inPanel]).Float32() / ptx.OperandScale
 			}
 		})
 	})

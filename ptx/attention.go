@@ -7,7 +7,7 @@ import "fmt"
 // A block takes a QueryTile for one key head, 16 queries a warp, so the heads of a group share
 // each key that it loads. Keys and values arrive 32 at a time in two alternating stages. Grid z
 // splits the keys among blocks, whose partial results Merge then joins. Queries, keys and values
-// are float16 on every target: they are small, and bfloat16 would lose the scores' precision.
+// are float16; scores and sums are float32.
 type Attention struct {
 	PaddedDim int
 	Warps     int // 1 for decoding, 4 for prefill
@@ -269,7 +269,7 @@ func (w attentionWriter) loadQueries() {
 				mov.b32 %high, ${zero};
 				setp.gt.s32 %isInside, %colsLeft$1, $2;
 				@%isInside ld.global.v2.f32 {%low, %high}, [%headPtr+$3];`, half, 8*eight, 32*eight)
-			w.packPair("f16", numbered("%query", 2*eight+half), "%low", "%high")
+			w.packPair(numbered("%query", 2*eight+half), "%low", "%high")
 		}
 	}
 }
@@ -292,7 +292,7 @@ func (w attentionWriter) scoreKeys() {
 		for eight := range StageKeys / 8 {
 			w.put(`ldmatrix.sync.aligned.m8n8.x4.shared.b16 $1, [%keysAt+$2];`, vector("%loaded", 0, 4), 8*eight*w.pitch()+2*col)
 			for step := range 2 {
-				w.mma("f16", vector("%score", 4*eight, 4), fragmentOf("%query", col/4+4*step),
+				w.mma(vector("%score", 4*eight, 4), fragmentOf("%query", col/4+4*step),
 					numbered("%loaded", 2*step), numbered("%loaded", 2*step+1))
 			}
 		}
@@ -342,13 +342,13 @@ func (w attentionWriter) weighValues() {
 		mad.lo.u32 %valuesAt, %scratch, 16, %valuesAt;`, w.pitch())
 	for step := range StageKeys / 16 {
 		for i := range 4 {
-			w.packPair("f16", numbered("%weight", i), numbered("%score", 8*step+2*i), numbered("%score", 8*step+2*i+1))
+			w.packPair(numbered("%weight", i), numbered("%score", 8*step+2*i), numbered("%score", 8*step+2*i+1))
 		}
 		for col := 0; col < w.PaddedDim; col += 16 {
 			w.put(`ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 $1, [%valuesAt+$2];`,
 				vector("%loaded", 0, 4), 16*step*w.pitch()+2*(w.PaddedDim+col))
 			for eight := range 2 {
-				w.mma("f16", vector("%out", col/2+4*eight, 4), fragmentOf("%weight", 0),
+				w.mma(vector("%out", col/2+4*eight, 4), fragmentOf("%weight", 0),
 					numbered("%loaded", 2*eight), numbered("%loaded", 2*eight+1))
 			}
 		}
@@ -374,7 +374,7 @@ func (w attentionWriter) storeResult() {
 				mul.f32 %high, %out$3, %share;
 				add.u32 %col, %firstCol, $4;
 				setp.gt.s32 %isInside, %colsLeft$1, $4;`, half, 4*eight+2*half, 4*eight+2*half+1, 8*eight)
-			w.packPair(w.target.operandType(), "%packed", "%low", "%high")
+			w.packOperands("%packed", "%low", "%high")
 			w.operandAddress("%outPtr", "%dstPtr", "%dstPanelBytes", numbered("%row", half), "%col")
 			w.put(`@%isInside st.global.b32 [%outPtr], %packed;`)
 		}

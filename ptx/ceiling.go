@@ -103,7 +103,7 @@ func (MathCeiling) Kernel(target Target) Kernel {
 		}
 		for step := range 4 {
 			for i := 0; i < sums; i += 4 {
-				w.mma(target.operandType(), vector("%sum", i, 4), fragmentOf("%loaded", 4*step),
+				w.mma(vector("%sum", i, 4), fragmentOf("%loaded", 4*step),
 					numbered("%loaded", 16+i/2%16), numbered("%loaded", 17+i/2%16))
 			}
 		}

@@ -30,10 +30,25 @@ func (w *writer) operandAddress(dst, base, panelBytes, row, col string) {
 		mad.wide.u32 $1, %scratch, 2, $1;`, dst, base, panelBytes, row, col)
 }
 
-// packPair rounds two floats to the given 16-bit type and packs them.
-func (w *writer) packPair(kind, dst, low, high string) {
+// narrowOperand sets %halfValue to a value as an operand holds it.
+func (w *writer) narrowOperand(value string) {
+	w.put(`
+		mul.f32 %scratch, $1, $2;
+		cvt.rn.f16.f32 %halfValue, %scratch;`, value, OperandScale)
+}
+
+// packOperands is narrowOperand for two neighbours.
+func (w *writer) packOperands(dst, low, high string) {
+	w.put(`
+		mul.f32 %scaledLow, $1, $3;
+		mul.f32 %scaledHigh, $2, $3;`, low, high, OperandScale)
+	w.packPair(dst, "%scaledLow", "%scaledHigh")
+}
+
+// packPair rounds two floats to float16 and packs them.
+func (w *writer) packPair(dst, low, high string) {
 	if w.target != Turing {
-		w.put(`cvt.rn.${1}x2.f32 $2, $4, $3;`, kind, dst, low, high)
+		w.put(`cvt.rn.f16x2.f32 $1, $3, $2;`, dst, low, high)
 		return
 	}
 	w.put(`
@@ -43,10 +58,10 @@ func (w *writer) packPair(kind, dst, low, high string) {
 }
 
 // mma adds a 16×16 by 16×8 product to four accumulators.
-func (w *writer) mma(kind, sums string, a [4]string, b0, b1 string) {
+func (w *writer) mma(sums string, a [4]string, b0, b1 string) {
 	if w.target != Turing {
-		w.put(`mma.sync.aligned.m16n8k16.row.col.f32.$1.$1.f32 $2, {$3, $4, $5, $6}, {$7, $8}, $2;`,
-			kind, sums, a[0], a[1], a[2], a[3], b0, b1)
+		w.put(`mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 $1, {$2, $3, $4, $5}, {$6, $7}, $1;`,
+			sums, a[0], a[1], a[2], a[3], b0, b1)
 		return
 	}
 	w.put(`

@@ -3,10 +3,6 @@ package ptx
 import (
 	"math"
 	"unsafe"
-
-	"github.com/x448/float16"
-
-	"github.com/midlayer/midlayer/safetensors"
 )
 
 // Target is an instruction set, named as ptxas names it.
@@ -30,30 +26,6 @@ func (t Target) RunsOn(capability int) bool {
 // version is the oldest PTX that has the target's instructions, so that old drivers accept it.
 func (t Target) version() string {
 	return map[Target]string{Turing: "6.5", Ampere: "7.1", Hopper: "8.0"}[t]
-}
-
-// operandType is the 16-bit type that matmuls multiply.
-func (t Target) operandType() string {
-	if t == Turing {
-		return "f16"
-	}
-	return "bf16"
-}
-
-// Narrow rounds a value to the 16-bit type that the target's matmuls multiply.
-func (t Target) Narrow(value float32) uint16 {
-	if t == Turing {
-		return float16.Fromfloat32(value).Bits()
-	}
-	return safetensors.ToBFloat16(value)
-}
-
-// Widen undoes Narrow.
-func (t Target) Widen(bits uint16) float32 {
-	if t == Turing {
-		return float16.Frombits(bits).Float32()
-	}
-	return safetensors.FromBFloat16(bits)
 }
 
 // Kernel is a PTX module with one entry.

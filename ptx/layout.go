@@ -17,7 +17,11 @@ const (
 // Groups is the number of groups that hold the given columns. The surplus columns are zero.
 func Groups(cols int) int { return ceilDiv(cols, GroupCols) }
 
-// OperandLayout places a matrix of 16-bit activations. Each block of columns is a panel with 128
+// OperandScale multiplies activations before they are rounded to float16. Large models have a few
+// of some tens of thousands; this moves the overflow from 65,504 to a million.
+const OperandScale = float32(1.0 / 16)
+
+// OperandLayout places a matrix of float16 activations. Each block of columns is a panel with 128
 // bytes a row, whose 16-byte chunks are permuted by the row number. That is the order in which
 // wgmma, and conflict-free loads, want it in shared memory, so a tile moves as one linear copy.
 type OperandLayout struct{ Rows, Cols int }
@@ -85,7 +89,11 @@ func (l WeightLayout) ScaleOffset(tile, row, block int) int {
 	return ((tile*Groups(l.Cols)+block/GroupBlocks)*32+lane)*2 + row/8
 }
 
-// RowInfo is what a kernel needs of each weight row. Block b of the row has the scale
+// RowFinish turns a weight row's sum into its output, sum × Factor + Bias. Factor undoes OperandScale
+// and whatever brought the row's weights into the range of float16.
+type RowFinish struct{ Factor, Bias float32 }
+
+// RowInfo is what a kernel needs of each NF4 row. Block b of the row has the scale
 // Map[byte] × nested[(FirstBlock+b) >> shift] + Offset.
 type RowInfo struct {
 	FirstBlock uint32
@@ -94,7 +102,7 @@ type RowInfo struct {
 
 // Tables are the lookup tables of an NF4 matrix.
 type Tables struct {
-	Pairs [256]uint32 // for a byte of codes, its two 16-bit values; the high nibble's is the low half
+	Pairs [256]uint32 // for a byte of codes, its two float16 values; the high nibble's is the low half
 	Map   [256]float32
 }
 

@@ -42,7 +42,7 @@ const (
 // MatMulArgs are the parameters of every MatMul kernel.
 type MatMulArgs struct {
 	Dst, Src           Pointer
-	Weights, Bias      Pointer
+	Weights, Finish    Pointer
 	Scales, Nested     Pointer
 	RowInfo, Tables    Pointer
 	Partials, Arrivals Pointer // scratch for split tiles; Arrivals starts and ends as zeros

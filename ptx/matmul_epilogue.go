@@ -6,11 +6,11 @@ import "math"
 func (w matmulWriter) epilogue(next string) {
 	w.put(`
 		mad.lo.u32 %scratch, %loadTile, 16, %quad;
-		mad.wide.u32 %scratchPtr, %scratch, 4, %biasPtr;
+		mad.wide.u32 %scratchPtr, %scratch, 8, %finishPtr;
 		mad.lo.u32 %token, %seat, 2, %firstToken;
 		sub.s32 %tokensLeft, %tokens, %token;`)
 	for row := range 2 * w.WarpTiles {
-		w.put(`ld.global.nc.f32 %bias$1, [%scratchPtr+$2];`, row, row*8*4)
+		w.put(`ld.global.nc.v2.f32 {%factor$1, %bias$1}, [%scratchPtr+$2];`, row, row*8*8)
 	}
 	w.put(`
 		setp.eq.u32 %isScratch, %epilogue, $1;
@@ -50,9 +50,9 @@ func (w matmulWriter) epilogue(next string) {
 	})
 }
 
-// biased sets dst to a sum plus its bias. Rows count in eights and tokens from the lane's first.
+// biased sets dst to a sum as its RowFinish leaves it. Rows count in eights and tokens from the lane's first.
 func (w matmulWriter) biased(dst string, row, token int) {
-	w.put(`add.f32 $1, %sum$2, %bias$3;`, dst, row/2*w.Tokens/2+token/8*4+row%2*2+token%8, row)
+	w.put(`fma.rn.f32 $1, %sum$2, %factor$3, %bias$3;`, dst, row/2*w.Tokens/2+token/8*4+row%2*2+token%8, row)
 }
 
 // forEachOutput visits the lane's outputs, eight columns apart, with %isStored saying whether each exists.
@@ -97,9 +97,8 @@ func (w matmulWriter) writeOperand(columns int, compute func(column, token int))
 		}
 	}, func(column, token int) {
 		compute(column, token)
-		w.put(`
-			cvt.rn.${operand}.f32 %halfValue, %value;
-			@%isStored st.global.b16 [%outPtr$1+$2], %halfValue;`, 2*column+token%8, token&^7*operandRowBytes)
+		w.narrowOperand("%value")
+		w.put(`@%isStored st.global.b16 [%outPtr$1+$2], %halfValue;`, 2*column+token%8, token&^7*operandRowBytes)
 	})
 }
 

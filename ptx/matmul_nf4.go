@@ -1,6 +1,6 @@
 package ptx
 
-// NF4 is expanded through a shared table that maps a byte of codes to its pair of 16-bit values.
+// NF4 is expanded through a shared table that maps a byte of codes to its pair of float16 values.
 // Each lane has its own copy in its own bank, at byte × 128 + lane × 4, so lookups never conflict.
 // Two weights cost three instructions: dp4a for the address, the load, and a packed multiply.
 //
@@ -96,7 +96,7 @@ func (w matmulWriter) beginGroup() {
 				ld.shared.f32 %scale$2, [%scratch+${scaleMap}];
 				fma.rn.f32 %scale$2, %scale$2, %nested$3, %offset$3;`, tile, half, 2*tile+half, 4<<(8*half))
 		}
-		w.packPair(w.target.operandType(), numbered("%groupScales", tile), "%scale0", "%scale1")
+		w.packPair(numbered("%groupScales", tile), "%scale0", "%scale1")
 	}
 	w.requestScales()
 }
@@ -119,14 +119,6 @@ func (w matmulWriter) selectScales(block int) {
 func (w matmulWriter) expand(dst, word string, tile, byteIndex int) {
 	w.put(`
 		dp4a.u32.u32 %scratch, $2, $3, %laneAt;
-		ld.shared.b32 %pair, [%scratch+${pairTable}];`, dst, word, 128<<(8*byteIndex))
-	scale := numbered("%rowScale", 2*tile+byteIndex%2)
-	if w.target == Ampere {
-		// mul.bf16x2 came with Hopper; adding −0 changes no product.
-		w.put(`
-			mov.b32 %scratch, 0x80008000;
-			fma.rn.bf16x2 $1, %pair, $2, %scratch;`, dst, scale)
-	} else {
-		w.put(`mul.rn.${operand}x2 $1, %pair, $2;`, dst, scale)
-	}
+		ld.shared.b32 %pair, [%scratch+${pairTable}];
+		mul.rn.f16x2 $1, %pair, %rowScale$4;`, dst, word, 128<<(8*byteIndex), 2*tile+byteIndex%2)
 }

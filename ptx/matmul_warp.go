@@ -155,7 +155,7 @@ func (w matmulWriter) multiplyBlock(block int) {
 			}
 			for step := range 2 {
 				for tile := range w.WarpTiles {
-					w.mma(w.target.operandType(), vector("%sum", tile*w.Tokens/2+4*eight, 4), fragments[tile][step],
+					w.mma(vector("%sum", tile*w.Tokens/2+4*eight, 4), fragments[tile][step],
 						numbered("%input", 2*step), numbered("%input", 2*step+1))
 				}
 			}

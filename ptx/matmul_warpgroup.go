@@ -249,7 +249,7 @@ func (w *writer) wgmmaBlock(tokens, tiles, offset int, fragment func(tile, step 
 			add.u32 %scratch, %stageUnits, $1;
 			mov.b64 %wideDescriptor, {%scratch, %descriptorHigh};`, (offset+32*step)/16)
 		for tile := range tiles {
-			w.put(`wgmma.mma_async.sync.aligned.m64n${1}k16.f32.bf16.bf16 $2, $3, %wideDescriptor, %isAccumulating, 1, 1, 0;`,
+			w.put(`wgmma.mma_async.sync.aligned.m64n${1}k16.f32.f16.f16 $2, $3, %wideDescriptor, %isAccumulating, 1, 1, 0;`,
 				tokens, vector("%sum", tile*tokens/2, tokens/2), fragment(tile, step))
 		}
 	}

@@ -58,9 +58,9 @@ func (Merge) Kernel(target Target) Kernel {
 	w.put(`
 		rcp.approx.ftz.f32 %total, %total;
 		mul.f32 %value, %value, %total;
-		cvt.rn.${operand}.f32 %halfValue, %value;
 		mad.lo.u32 %col, %head, %dim, %thread;
 		setp.lt.u32 %isInside, %thread, %dim;`)
+	w.narrowOperand("%value")
 	w.operandAddress("%outPtr", "%dstPtr", "%dstPanelBytes", "%row", "%col")
 	w.put(`@%isInside st.global.b16 [%outPtr], %halfValue;`)
 	return w.finish("attention_merge", MergeArgs{})

@@ -116,13 +116,12 @@ func (n Norm) Kernel(target Target) Kernel {
 			and.pred %isStored, %isOperand, %isInside$1;`, load, registers("%x", load), load*128*n.Width)
 		w.operandAddress("%outPtr", "%dstPtr", "%dstPanelBytes", "%row", numbered("%col", load))
 		if n.Width == 1 {
-			w.put(`
-				cvt.rn.${operand}.f32 %halfValue, %x$1;
-				@%isStored st.global.b16 [%outPtr], %halfValue;`, load)
+			w.narrowOperand(numbered("%x", load))
+			w.put(`@%isStored st.global.b16 [%outPtr], %halfValue;`)
 			continue
 		}
 		for pair := range 2 {
-			w.packPair(target.operandType(), numbered("%packed", pair), numbered("%x", 4*load+2*pair), numbered("%x", 4*load+2*pair+1))
+			w.packOperands(numbered("%packed", pair), numbered("%x", 4*load+2*pair), numbered("%x", 4*load+2*pair+1))
 		}
 		w.put(`@%isStored st.global.v2.b32 [%outPtr], {%packed0, %packed1};`)
 	}

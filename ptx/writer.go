@@ -24,7 +24,6 @@ type writer struct {
 
 func newWriter(target Target) *writer {
 	return &writer{target: target, constants: map[string]any{
-		"operand":  target.operandType(),
 		"zero":     float32(0),
 		"one":      float32(1),
 		"minusInf": float32(math.Inf(-1)),

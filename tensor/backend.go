@@ -88,10 +88,9 @@ type Precision string
 
 // The precisions that backends use.
 const (
-	Single   Precision = "float32"
-	Int16    Precision = "int16"
-	Half     Precision = "float16"
-	BFloat16 Precision = "bfloat16"
+	Single Precision = "float32"
+	Int16  Precision = "int16"
+	Half   Precision = "float16"
 )
 
 // Info describes a backend.

@@ -114,7 +114,7 @@ func (l *ledger) note(kind string, tensors ...tensor.Tensor) {
 }
 
 func (l *ledger) Info() tensor.Info {
-	return tensor.Info{Operand: tensor.BFloat16, Cache: tensor.BFloat16, BatchTokens: 8192}
+	return tensor.Info{Operand: tensor.Half, Cache: tensor.Half, BatchTokens: 8192}
 }
 
 func (l *ledger) FreeBytes() int64 { return l.free }

@@ -38,9 +38,8 @@ func cpuLimits(expected *fixture.Expected) limits {
 	return own
 }
 
-// checkParity compares a model with the expected outputs of a variant, "none" or "nf4", and
-// returns the errors.
-func checkParity(t *testing.T, m *Model, expected *fixture.Expected, variant string, allowed limits) map[string]float64 {
+// checkParity compares a model with the expected outputs of a variant, "none" or "nf4".
+func checkParity(t *testing.T, m *Model, expected *fixture.Expected, variant string, allowed limits) {
 	t.Helper()
 	var rows []Row
 	for _, row := range expected.Rows {
@@ -67,7 +66,6 @@ func checkParity(t *testing.T, m *Model, expected *fixture.Expected, variant str
 		}
 	}
 	widths := map[string]int{"hidden": m.Config.Hidden, "mean": m.Config.Hidden, "logits": m.Config.Vocabulary}
-	distances := map[string]float64{}
 	for _, name := range slices.Sorted(maps.Keys(allowed)) {
 		want := expected.Outputs[variant+"."+name]
 		distance := fixture.Absolute(got[name], want)
@@ -75,11 +73,10 @@ func checkParity(t *testing.T, m *Model, expected *fixture.Expected, variant str
 			distance = fixture.Relative(got[name], want, width)
 		}
 		t.Logf("%s %s: error %.1e, limit %.1e", variant, name, distance, allowed[name])
-		if distances[name] = distance; !(distance <= allowed[name]) {
+		if !(distance <= allowed[name]) {
 			t.Errorf("%s %s is too far off", variant, name)
 		}
 	}
-	return distances
 }
 
 func checkGreedy(t *testing.T, m *Model, expected *fixture.Expected) {
@@ -162,7 +159,7 @@ func TestRealModel(t *testing.T) {
 			t.Skip("-gpu is not set")
 		}
 		expected := fixture.Read(t, out, folder)
-		checkParity(t, load(t, openGPU(t, 256), folder, true), expected, "nf4", gpuLimits(expected, 1))
+		checkParity(t, load(t, openGPU(t, 256), folder, true), expected, "nf4", gpuLimits(expected))
 	})
 	t.Run("written by Quantize", func(t *testing.T) {
 		expected := fixture.Read(t, out, written)

@@ -20,31 +20,22 @@ func openGPU(t *testing.T, batchTokens int) tensor.Backend {
 	return wrap(t, backend, batchTokens)
 }
 
-// gpuLimits are a multiple of the errors of transformers' own bfloat16 run.
-func gpuLimits(expected *fixture.Expected, multiple float64) limits {
+// gpuLimits are the errors of transformers' own bfloat16 run.
+func gpuLimits(expected *fixture.Expected) limits {
 	own := limits{}
 	for _, name := range []string{"hidden", "attention_entropy", "logits"} {
-		own[name] = multiple * expected.BFloat16[name]
+		own[name] = expected.BFloat16[name]
 	}
 	return own
 }
 
-// Both errors are rounding noise, and on four tiny rows either can be the larger. So the GPU must
-// be the closer over all families, and within a factor of two on each.
 func TestFamiliesOnTheGPU(t *testing.T) {
-	backend, ratios := openGPU(t, 48), map[string]float64{}
+	backend := openGPU(t, 48)
 	for _, name := range families {
 		t.Run(name, func(t *testing.T) {
 			expected := fixture.Small(t, name)
-			for output, distance := range checkParity(t, loadSmall(t, backend, name, true), expected, "nf4", gpuLimits(expected, 2)) {
-				ratios[output] += distance / expected.BFloat16[output] / float64(len(families))
-			}
+			checkParity(t, loadSmall(t, backend, name, true), expected, "nf4", gpuLimits(expected))
 		})
-	}
-	for output, ratio := range ratios {
-		if t.Logf("%s: %.2f of the bfloat16 run's error", output, ratio); ratio > 1 {
-			t.Errorf("%s is further off than in transformers' bfloat16 run", output)
-		}
 	}
 }
 
@@ -55,7 +46,7 @@ func TestGenerationOnTheGPU(t *testing.T) {
 	prompts := [][]int32{{256, 40, 41, 42, 43, 44, 45}, {256}, {256, 90}}
 	hooks := Hooks{Hidden: []HiddenHook{{[]int{1, 3}, Last}}}
 	m, judge := loadSmall(t, openGPU(t, 8), "mistral", true), loadSmall(t, newDevice(t, 1, 64), "mistral", true)
-	limit := gpuLimits(fixture.Small(t, "mistral"), 2)["hidden"]
+	limit := gpuLimits(fixture.Small(t, "mistral"))["hidden"]
 	settings := Generation{MaxTokens: 4, Samples: 2, Sampling: tensor.Sampling{Temperature: 1, TopK: 2}, Hooks: hooks}
 	for i, samples := range generate(t, m, prompts, settings) {
 		for _, sample := range samples {

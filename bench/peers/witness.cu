@@ -39,11 +39,11 @@ extern "C" __global__ void turing_matmul(half_t *a, half_t *b, float *out) {
 
 // B arrives by a bulk copy, is rearranged into CUTLASS's swizzled layout, and meets A in registers.
 template <int Columns>
-__device__ void hopper_matmul(bfloat16_t *a, bfloat16_t *b, float *out) {
+__device__ void hopper_matmul(half_t *a, half_t *b, float *out) {
   using Barrier = cutlass::arch::ClusterTransactionBarrier;
-  constexpr int bytes = Columns * inner * sizeof(bfloat16_t);
-  extern __shared__ __align__(1024) bfloat16_t storage[];
-  bfloat16_t *landed = storage + Columns * inner;
+  constexpr int bytes = Columns * inner * sizeof(half_t);
+  extern __shared__ __align__(1024) half_t storage[];
+  half_t *landed = storage + Columns * inner;
   auto *full = reinterpret_cast<uint64_t *>(landed + Columns * inner);
   if (threadIdx.x == 0) {
     Barrier::init(full, 2);
@@ -58,13 +58,13 @@ __device__ void hopper_matmul(bfloat16_t *a, bfloat16_t *b, float *out) {
   Barrier::wait(full, 0);
 
   auto right = make_tensor(make_smem_ptr(storage),
-                           tile_to_shape(GMMA::Layout_K_SW128_Atom<bfloat16_t>{}, Shape<Int<Columns>, Int<inner>>{}));
+                           tile_to_shape(GMMA::Layout_K_SW128_Atom<half_t>{}, Shape<Int<Columns>, Int<inner>>{}));
   auto swizzled = as_position_independent_swizzle_tensor(right);
   for (int i = threadIdx.x; i < Columns * inner; i += 128) swizzled(i / inner, i % inner) = landed[i];
   cutlass::arch::fence_view_async_shared();
   __syncthreads();
 
-  auto mma = make_tiled_mma(GMMA::rs_op_selector<bfloat16_t, bfloat16_t, float, Shape<Int<rows>, Int<Columns>, Int<inner>>>());
+  auto mma = make_tiled_mma(GMMA::rs_op_selector<half_t, half_t, float, Shape<Int<rows>, Int<Columns>, Int<inner>>>());
   static_assert(size<1>(typename decltype(mma)::Shape_MNK{}) == Columns);
   auto own = mma.get_slice(threadIdx.x);
   auto left = row_major<rows, inner>(a);
@@ -84,7 +84,7 @@ __device__ void hopper_matmul(bfloat16_t *a, bfloat16_t *b, float *out) {
 }
 
 #define HOPPER_MATMUL(columns)                                                                    \
-  extern "C" __global__ void hopper_matmul_##columns(bfloat16_t *a, bfloat16_t *b, float *out) { \
+  extern "C" __global__ void hopper_matmul_##columns(half_t *a, half_t *b, float *out) {         \
     hopper_matmul<columns>(a, b, out);                                                            \
   }
 

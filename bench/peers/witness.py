@@ -106,7 +106,7 @@ def triton_witnesses() -> Iterator[Witness]:
         (80, "bf16", 32, False),
         (80, "fp16", 64, True),
         (90, "bf16", 64, False),
-        (90, "bf16", 256, False),
+        (90, "fp16", 256, False),
     ]:
         scaled = capability == 90
         types = [f"*{kind}", f"*{kind}", "*fp32", "i32"]
@@ -178,7 +178,7 @@ def cuda_witnesses(prefix: Path, widths: list[int]) -> Iterator[Witness]:
     yield cutlass_matmul("turing_matmul", compile_cuda(prefix, "compute_75"), 75, "fp16", 16)
     hopper = compile_cuda(prefix, "compute_90a", "".join(f"HOPPER_MATMUL({n})\n" for n in widths))
     for columns in widths:
-        yield cutlass_matmul(f"hopper_matmul_{columns}", hopper, 90, "bf16", columns)
+        yield cutlass_matmul(f"hopper_matmul_{columns}", hopper, 90, "fp16", columns)
     yield intrinsics(hopper)
 
 

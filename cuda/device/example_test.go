@@ -14,5 +14,5 @@ func ExampleOpen() {
 	}
 	defer backend.Close()
 	fmt.Println(backend.Info().Operand)
-	// Output: bfloat16
+	// Output: float16
 }

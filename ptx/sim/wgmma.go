@@ -97,8 +97,10 @@ func startProduct(d *decoder) {
 	if columns == 0 {
 		d.unknown()
 	}
-	d.need("f32", "bf16", "bf16")
-	k := kinds["bf16"]
+	d.need("f32")
+	name := d.oneOf("f16", "bf16")
+	d.need(name)
+	k := kinds[name]
 	sums, left := d.destinations(columns/2, f32, 32), d.sources(4, b32, 32)
 	d.in.reads, d.in.writes = nil, nil // they may be in flight, so run checks them itself
 	right, keep := d.source(b64), d.source(pred)

@@ -81,8 +81,6 @@ func Tolerance(precisions ...tensor.Precision) float64 {
 			loosest = max(loosest, 1e-3)
 		case tensor.Half:
 			loosest = max(loosest, 2e-3)
-		case tensor.BFloat16:
-			loosest = max(loosest, 8e-3)
 		}
 	}
 	return loosest
