@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"fmt"
+	"math"
 	"sync"
 	"unsafe"
 
@@ -9,6 +10,9 @@ import (
 	"github.com/midlayer/midlayer/tensor"
 	"github.com/midlayer/midlayer/tensor/internal/simd"
 )
+
+// unknownMemory stands for the available memory where the system does not tell it.
+const unknownMemory = 16 << 30
 
 // allocator hands out memory beside the Go heap where it can. There, gigabytes of weights would let
 // as much garbage pile up between collections, and running out would end the program.
@@ -36,7 +40,7 @@ func (a *allocator) allocate(factors ...int) (*allocation, error) {
 	size = max(size, 1)
 	a.lock.Lock()
 	defer a.lock.Unlock()
-	if size > float64(a.free) {
+	if size > float64(min(a.free, math.MaxInt)) {
 		return nil, fmt.Errorf("cpu: %w: %.0f MiB wanted, %d MiB free", tensor.ErrOutOfMemory, size/(1<<20), a.free>>20)
 	}
 	bytes, err := mapMemory(int(size))

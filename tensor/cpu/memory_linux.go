@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"io/fs"
-	"math"
 	"os"
 	"path"
 	"strconv"
@@ -26,7 +25,7 @@ func availableMemory() int64 { return availableUnder(os.DirFS("/")) }
 // availableUnder returns the least room that the system and the process's control groups leave.
 // Cached files count as room.
 func availableUnder(root fs.FS) int64 {
-	available := int64(math.MaxInt64)
+	available := int64(unknownMemory)
 	if kibibytes, ok := readNumber(root, "proc/meminfo", "MemAvailable:"); ok {
 		available = kibibytes << 10
 	}

@@ -1,12 +1,5 @@
-//go:build !linux
+//go:build !linux && !darwin && !windows
 
 package cpu
 
-import "math"
-
-func mapMemory(size int) ([]byte, error) { return make([]byte, size), nil }
-
-func unmapMemory([]byte) {}
-
-// availableMemory sets no bound of its own: these systems page on demand.
-func availableMemory() int64 { return min(math.MaxInt, 1<<40) }
+func availableMemory() int64 { return unknownMemory }
