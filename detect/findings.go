@@ -93,7 +93,7 @@ func (d *Data) verdicts(results *Results) (findings []Finding) {
 		} else if gain := cell.OverSurface; gain.Interval[0] > 0 {
 			verdict = fmt.Sprintf("%.2f more than the surface baseline", gain.Value)
 		}
-		findings = append(findings, d.finding("result", "A linear probe on %s scores %.2f (%.2f to %.2f) at layer %d of %d, %s.",
+		findings = append(findings, d.finding("result", "A linear probe on %s scores %.3f (%.3f to %.3f) at layer %d of %d, %s.",
 			m.Name, cell.AUROC, cell.Interval[0], cell.Interval[1], *cell.Layer, m.Blocks, verdict))
 	}
 	return findings
