@@ -68,7 +68,7 @@ func (b *Backend) Info() tensor.Info {
 	return tensor.Info{
 		Name:    fmt.Sprintf("cpu (%s, %d %s)", b.kernels.Name, threads, noun),
 		Operand: tensor.Single, Quantized: tensor.Int16, Cache: tensor.Single,
-		BatchTokens: min(4096, max(4, 2*threads)*chunkTokens),
+		BatchTokens: min(max(1024, 256*threads), 4096),
 	}
 }
 

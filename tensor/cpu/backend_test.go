@@ -59,7 +59,7 @@ func TestTeamDoesEachItemOnce(t *testing.T) {
 	defer team.stop()
 	for round := range 3000 {
 		job := make(countJob, round%97)
-		team.run(&job, len(job), 1+round%7)
+		team.runLeaving(&job, len(job), 1+round%7, round%11)
 		for item := range job {
 			if count := job[item].Load(); count != 1 {
 				t.Fatalf("round %d: item %d was done %d times", round, item, count)

@@ -103,10 +103,11 @@ func benchmarkBlocks(b *testing.B, count int, shape blockShape) {
 		name string
 		runs []tensor.Run
 	}{
-		{"short-rows", fans(12, 16, 2, 0, 12)},
+		{"short-rows", fans(25, 16, 2, 0, 12)},
 		{"prefill-512", fans(1, 512, 0, 0, 0)},
 		{"after-8000", fans(1, 1, 1, 8000, 240)},
 		{"decode-240", fans(24, 16, 10, 32, 1)},
+		{"decode-80", fans(8, 16, 10, 32, 1)},
 		{"decode-10", fans(1, 16, 10, 32, 1)},
 		{"decode-1", fans(1, 16, 1, 64, 1)},
 	} {

@@ -10,6 +10,9 @@ const (
 	// chunkTokens is the most tokens that pass over a panel together. Their sums, and their inputs
 	// for one block, stay in the first-level cache.
 	chunkTokens = 10 * simd.Tile
+	// leastChunk is enough tokens to repay expanding a panel again for them.
+	leastChunk = 3 * simd.Tile
+	smallLayer = 3 << 20 // bytes
 	// denseDepth is the number of rows of a dense panel that stay there while a chunk passes.
 	denseDepth = 192
 	// bandPanels is the most panels whose results are written out together, a row at a time. Short
@@ -41,12 +44,19 @@ func (b *Backend) MatMul(dst, src tensor.Tensor, layer tensor.Linear, mode tenso
 	if l.activation == tensor.GatedSiLU {
 		j.units /= 2
 	}
-	j.chunk = roundUp(ceilDiv(j.tokens, ceilDiv(j.tokens, chunkTokens)), simd.Tile)
+	threads, chunks := len(b.team.workers), ceilDiv(j.tokens, chunkTokens)
+	// Moving rows between cores weighs on a small layer, so there each thread gets its own tokens.
+	if even := roundUp(chunks, threads); j.tokens >= even*leastChunk && len(l.bytes) <= smallLayer {
+		chunks = even
+	}
+	j.chunk = ceilDiv(j.tokens, chunks)
 	// A claim is at least a microsecond of work, in which reading weights counts as a few tokens. It
 	// grows to a whole band while that leaves every worker many.
 	items := ceilDiv(j.tokens, j.chunk) * j.units
 	least := ceilDiv(1<<13, (min(j.tokens, j.chunk)+4)*l.inputs)
-	b.team.run(j, items, max(least, min(bandPanels, items/(12*len(b.team.workers)))))
+	grain := max(least, min(bandPanels, items/(12*threads)))
+	// Fetching a chunk from another core takes longer than that core needs for its last few items.
+	b.team.runLeaving(j, items, grain, 6*least)
 }
 
 func (j *matMulJob) run(w *worker, from, to int) {

@@ -37,13 +37,13 @@ type worker struct {
 // done, so a worker that the system has not scheduled holds nobody up.
 type team struct {
 	workers []*worker
-	// A worker reads job and grain only while it holds items, when they cannot change.
-	job     job
-	grain   int
-	round   atomic.Uint32
-	stopped atomic.Bool
-	_       [128]byte
-	pending atomic.Int64
+	// A worker reads these four only while it holds items, when they cannot change.
+	job                 job
+	count, grain, leave int
+	round               atomic.Uint32
+	stopped             atomic.Bool
+	_                   [128]byte
+	pending             atomic.Int64
 }
 
 func newTeam(threads int, kernels *simd.Set) *team {
@@ -58,15 +58,19 @@ func newTeam(threads int, kernels *simd.Set) *team {
 }
 
 // run does items 0 to count-1, about grain at a time.
-func (t *team) run(job job, count, grain int) {
+func (t *team) run(job job, count, grain int) { t.runLeaving(job, count, grain, 0) }
+
+// runLeaving is run for a job that is costly to join: helpers leave the last so many items of a share
+// to its owner, once that has begun.
+func (t *team) runLeaving(job job, count, grain, leave int) {
 	if count <= grain || len(t.workers) == 1 {
 		job.run(t.workers[0], 0, count)
 		return
 	}
-	t.job, t.grain = job, grain
+	t.job, t.count, t.grain, t.leave = job, count, grain, leave
 	t.pending.Store(int64(count))
 	for i, w := range t.workers {
-		w.share.Store(uint64(i*count/len(t.workers)) | uint64((i+1)*count/len(t.workers))<<32)
+		w.share.Store(uint64(t.start(i)) | uint64(t.start(i+1))<<32)
 	}
 	t.signal()
 	t.work(0)
@@ -76,6 +80,8 @@ func (t *team) run(job job, count, grain int) {
 		}
 	}
 }
+
+func (t *team) start(worker int) int { return worker * t.count / len(t.workers) }
 
 // spinsPerYield lets other goroutines run every few microseconds.
 const spinsPerYield = 1 << 14
@@ -125,11 +131,15 @@ func (t *team) await(w *worker, round uint32) uint32 {
 func (t *team) work(index int) {
 	done := 0
 	for i := range t.workers {
-		share := &t.workers[(index+i)%len(t.workers)].share
+		owner := (index + i) % len(t.workers)
+		share := &t.workers[owner].share
 		for {
 			old := share.Load()
 			from, to := int(uint32(old)), int(old>>32)
 			if from >= to {
+				break
+			}
+			if i > 0 && done > 0 && from > t.start(owner) && to-from <= t.leave {
 				break
 			}
 			// Until it holds an item, a worker cannot trust grain.
