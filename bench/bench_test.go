@@ -38,6 +38,7 @@ func benchmark(b *testing.B, name string) {
 					b.Fatal(err)
 				}
 			}
+			//lint:ignore SA3001 the line must show the runs that were timed, not empty iterations
 			b.N = result.Runs
 			b.ReportMetric(float64(result.Each.Nanoseconds()), "ns/op")
 			for _, metric := range result.Metrics {

@@ -26,6 +26,7 @@ type card struct {
 	mutex     sync.Mutex // guards driver and allocated
 	driver    driver.Driver
 	allocated int64
+	budget    int64 // FreeBytes counts down from here, so that other programs do not move batch sizes
 
 	kernels   map[ptx.Spec]kernel
 	verdicts  map[check]error
@@ -62,6 +63,13 @@ func (c *card) prepare() (err error) {
 	if c.target, err = chooseTarget(c.device, ptx.Target(c.options.Target)); err != nil {
 		return err
 	}
+	free, err := c.driver.FreeBytes()
+	if err != nil {
+		return err
+	}
+	if c.budget = max(free-driverReserve, free/2) &^ (1<<20 - 1); c.options.MemoryLimit > 0 {
+		c.budget = min(c.budget, c.options.MemoryLimit)
+	}
 	c.matMuls = map[bool][]ptx.MatMul{false: ptx.MatMuls(c.target, false), true: ptx.MatMuls(c.target, true)}
 	if c.partials, err = c.allocate(c.device.Multiprocessors * partialBytesPerMultiprocessor); err != nil {
 		return err
@@ -75,6 +83,9 @@ const (
 	partialBytesPerMultiprocessor = 2 * 128 * 256 * 4
 	arrivalBytesPerMultiprocessor = 2 * 64 * 4
 )
+
+// driverReserve is left for compiled kernels, graphs and the rounding of allocations to pages.
+const driverReserve = 192 << 20
 
 // hopperDriver is the first driver version that reads the Hopper kernels' PTX.
 const hopperDriver = 12000
@@ -105,7 +116,7 @@ func (b *Backend) Info() tensor.Info {
 	info := tensor.Info{
 		Name:    fmt.Sprintf("cuda (%s, %s)", b.device.Name, b.target),
 		Operand: tensor.Half, Quantized: tensor.Half, Cache: tensor.Half,
-		BatchTokens: 8192,
+		BatchTokens: 8192, MemoryBytes: b.budget,
 	}
 	if b.device.Simulated {
 		info.Name = fmt.Sprintf("sim (%s, %s)", b.device.Name, b.target)

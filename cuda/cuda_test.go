@@ -85,6 +85,32 @@ func TestMemoryLimit(t *testing.T) {
 	}
 }
 
+// otherProgram takes memory from the card after the backend has opened.
+type otherProgram struct {
+	driver.Driver
+	takes *int64
+}
+
+func (o otherProgram) FreeBytes() (int64, error) {
+	free, err := o.Driver.FreeBytes()
+	return free - *o.takes, err
+}
+
+func TestBatchSizesDoNotFollowSmallChangesInFreeMemory(t *testing.T) {
+	var taken int64
+	backend := open(t, 89, cuda.Options{}, func(d driver.Driver) driver.Driver { return otherProgram{d, &taken} })
+	budget, free := backend.Info().MemoryBytes, backend.FreeBytes()
+	if taken = 50 << 20; backend.FreeBytes() != free {
+		t.Errorf("free memory moved from %d to %d", free, backend.FreeBytes())
+	}
+	if backend.PlanFor(budget - 1<<20); backend.FreeBytes() != free-1<<20 {
+		t.Errorf("a budget 1 MiB smaller leaves %d of %d", backend.FreeBytes(), free)
+	}
+	if taken = free; backend.FreeBytes() > free/2 {
+		t.Errorf("%d bytes are called free on a nearly full card", backend.FreeBytes())
+	}
+}
+
 func TestShapesPastTheLimitsAreRefused(t *testing.T) {
 	backend := open(t, 89, cuda.Options{}, nil)
 	if _, err := backend.NewCache(tensor.Heads{Query: 1, KeyValue: 1, Dim: 256}, 1); err == nil || !strings.Contains(err.Error(), "256") {

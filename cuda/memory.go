@@ -73,13 +73,15 @@ func (o *owned) Free() {
 // FreeBytes implements tensor.Backend.
 func (b *Backend) FreeBytes() (free int64) {
 	b.fail(b.call(func() (err error) {
-		if free, err = b.driver.FreeBytes(); b.options.MemoryLimit > 0 {
-			free = min(free, b.options.MemoryLimit-b.allocated)
-		}
+		free, err = b.driver.FreeBytes()
+		free = max(min(free, b.budget-b.allocated), 0)
 		return err
 	}))
 	return free
 }
+
+// PlanFor lowers Info's MemoryBytes, so that batches are cut as in an earlier run that had so much.
+func (b *Backend) PlanFor(memoryBytes int64) { b.budget = min(b.budget, memoryBytes) }
 
 // matrix is the memory behind a tensor.
 type matrix struct {

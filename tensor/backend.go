@@ -100,6 +100,9 @@ type Info struct {
 	Quantized   Precision // of NF4 matmuls
 	Cache       Precision // of keys, values and attention
 	BatchTokens int       // a larger batch runs no faster
+	// MemoryBytes is the memory by which a device sizes batches, if their size can move its results.
+	// With the same inputs and the same MemoryBytes, it gives the same bits.
+	MemoryBytes int64 `json:",omitempty"`
 }
 
 // Bytes is the size of one element.
