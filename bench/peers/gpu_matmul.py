@@ -13,6 +13,7 @@ import math
 import statistics
 import sys
 import time
+from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +24,6 @@ from gpu_common import SHAPES, Report, common_flags, numbers, random_weight
 from torch.nn.functional import linear
 
 BLOCK = 64
-SECONDS_PER_FIGURE = 0.02
 
 Call = Callable[[], object]
 
@@ -85,10 +85,10 @@ def replays(graph: torch.cuda.CUDAGraph, count: int) -> list[float]:
     return [start.elapsed_time(end) / 1e3 for start, end in pairwise(events)]
 
 
-def measure(calls: Sequence[Call], device: str) -> tuple[float, int]:
+def measure(calls: Sequence[Call], flags: Namespace) -> tuple[float, int]:
     """Returns the median seconds of a call, and the number of calls timed."""
     calls[0]()  # loads kernels and workspaces, which a capture may not do
-    if device == "cpu":
+    if flags.device == "cpu":
         start = time.perf_counter()
         run(calls)
         return (time.perf_counter() - start) / len(calls), len(calls)
@@ -102,40 +102,41 @@ def measure(calls: Sequence[Call], device: str) -> tuple[float, int]:
     finally:
         graph.capture_end()
     seconds = replays(graph, 3)
-    if sum(seconds) < SECONDS_PER_FIGURE:
-        seconds += replays(graph, min(int(SECONDS_PER_FIGURE / min(seconds)) - 2, 50))
+    if sum(seconds) < flags.seconds:
+        seconds += replays(graph, min(int(flags.seconds / min(seconds)) - 2, 2000))
     del graph
     torch.cuda.empty_cache()  # the graph's private memory
     return statistics.median(seconds) / len(calls), len(seconds) * len(calls)
 
 
-def time_layer(report: Report, name: str, peer: str, shape: tuple[int, int], sizes: list[int], device: str) -> None:
-    outputs, inputs = shape
+def time_layer(report: Report, name: str, peer: str, shape: tuple[int, int], flags: Namespace) -> None:
+    (outputs, inputs), device = shape, flags.device
     cache = torch.cuda.get_device_properties(0).L2_cache_size if device == "cuda" else 0
     copies: list[Layer] = []
     while len(copies) < 2 or len(copies) * copies[0].size < 3 * cache:
         copies.append(PEERS[peer](random_weight(shape, device)))
 
-    for tokens in sizes:
+    for tokens in flags.m:
         x = torch.randn(tokens, inputs, dtype=torch.bfloat16, device=device)
         # Short calls repeat, so that the gap between replays does not count.
         rounds = math.ceil(32 / len(copies)) if tokens <= 256 else 1
         seconds, runs = min(
-            measure([partial(copy.paths[path], x) for copy in copies] * rounds, device)
+            measure([partial(copy.paths[path], x) for copy in copies] * rounds, flags)
             for path in range(len(copies[0].paths))
         )
         amounts = {"GB": copies[0].size / 1e9, "TFLOP": 2 * tokens * outputs * inputs / 1e12}
         report.result(f"{name}/M={tokens}", runs, seconds, amounts)
 
 
-def time_ceilings(report: Report, device: str) -> None:
+def time_ceilings(report: Report, flags: Namespace) -> None:
+    device = flags.device
     """Times a copy, counting bytes read and written, and a square bf16 product."""
     side = 8192 if device == "cuda" else 128
     source = random_weight((4 * side, side), device)
     target = torch.empty_like(source)
-    seconds, runs = measure([partial(target.copy_, source)] * 4, device)
+    seconds, runs = measure([partial(target.copy_, source)] * 4, flags)
     report.result("Ceiling/impl=torch/kind=copy", runs, seconds, {"GB": 2 * source.nbytes / 1e9})
-    seconds, runs = measure([partial(linear, source[:side], source[-side:])] * 4, device)
+    seconds, runs = measure([partial(linear, source[:side], source[-side:])] * 4, flags)
     report.result("Ceiling/impl=cublas/kind=bf16", runs, seconds, {"TFLOP": 2 * side**3 / 1e12})
 
 
@@ -145,6 +146,7 @@ def main() -> int:
     parser.add_argument("--impl", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--layer", nargs="+", choices=SHAPES["tiny"].layers(), default=list(SHAPES["tiny"].layers()))
     parser.add_argument("--m", type=numbers, default=[1 << i for i in range(14)], help="tokens, as in 1,16,256")
+    parser.add_argument("--seconds", type=float, default=0.02, help="spent on a figure, as midlayer bench's -time")
     flags = parser.parse_args()
 
     report = Report(flags.device, ["torch", "bitsandbytes"])
@@ -152,13 +154,13 @@ def main() -> int:
     if flags.device == "cuda":
         torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
     with report.attempt("Ceiling"):
-        time_ceilings(report, flags.device)
+        time_ceilings(report, flags)
     for peer in flags.impl:
         for model in flags.model:
             for layer in flags.layer:
                 name = f"MatMul/impl={peer}/model={model}/layer={layer}"
                 with report.attempt(name):
-                    time_layer(report, name, peer, SHAPES[model].layers()[layer], flags.m, flags.device)
+                    time_layer(report, name, peer, SHAPES[model].layers()[layer], flags)
     return int(report.failed)
 
 
