@@ -66,7 +66,7 @@ func (r *run) evaluateSamples(ctx context.Context, p *pairing) error {
 		if err != nil {
 			return err
 		}
-		cell.Note = "never sees the labelled answer"
+		cell.Note = "prompt only"
 		p.cells = append(p.cells, cell)
 	}
 	return nil

@@ -75,7 +75,7 @@ func (r *run) findings(results *Results) []Finding {
 		}
 	}
 	if slices.ContainsFunc(r.Data, r.samples) {
-		general("sampling", "The sampling methods read only the prompt, never the answer that is labelled. Where each prompt comes with a true and a false answer, they score 0.5 by construction.")
+		general("sampling", "The sampling methods read only the prompt, never the answer that is labelled. Where a prompt is as likely to come with a true answer as with a false one, they are at chance by construction.")
 	}
 	return findings
 }
