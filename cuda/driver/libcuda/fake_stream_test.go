@@ -14,11 +14,16 @@ import (
 
 // The fake's objects.
 type (
-	stream       struct{}
+	// A stream runs its work only when something waits for it, so a missing wait shows.
+	stream struct {
+		queue    []func() error
+		finished int
+	}
 	deviceMemory struct{}
 	hostMemory   []byte
 	event        struct {
 		timed, recorded bool
+		on              *stream
 		after           int // the work ahead of it
 	}
 	module struct {
@@ -41,27 +46,30 @@ func (f *fake) CuStreamCreate(out *uintptr, flags uint32) result {
 	if flags != streamNonBlocking {
 		return f.violation(invalidValue, "stream flags %d", flags)
 	}
-	return f.add(out, stream{})
+	f.streams = append(f.streams, &stream{})
+	return f.add(out, f.streams[len(f.streams)-1])
 }
 
-func (f *fake) CuStreamDestroy(handle uintptr) result { return destroy[stream](f, handle) }
+func (f *fake) CuStreamDestroy(handle uintptr) result { return destroy[*stream](f, handle) }
+
+func (s *stream) end() int { return s.finished + len(s.queue) }
 
 func (f *fake) enqueue(handle uintptr, work ...func() error) result {
-	return use(f, handle, func(stream) result {
+	return use(f, handle, func(s *stream) result {
 		if f.capture != nil {
 			f.capture.work = append(f.capture.work, work...)
 			return success
 		}
-		if f.queue = append(f.queue, work...); f.eager {
-			f.runUntil(f.finished + len(f.queue))
+		if s.queue = append(s.queue, work...); f.eager {
+			f.runUntil(s, s.end())
 		}
 		return success
 	})
 }
 
-func (f *fake) runUntil(end int) result {
-	for ; f.finished < end && f.fault == nil; f.finished++ {
-		f.fault, f.queue = f.queue[0](), f.queue[1:]
+func (f *fake) runUntil(s *stream, end int) result {
+	for ; f.fault == nil && s.finished < end; s.finished++ {
+		f.fault, s.queue = s.queue[0](), s.queue[1:]
 	}
 	if f.fault != nil {
 		f.t.Log(f.fault)
@@ -71,13 +79,35 @@ func (f *fake) runUntil(end int) result {
 }
 
 func (f *fake) CuStreamSynchronize(handle uintptr) result {
-	return use(f, handle, func(stream) result { return f.runUntil(f.finished + len(f.queue)) })
+	return use(f, handle, func(s *stream) result { return f.runUntil(s, s.end()) })
+}
+
+// CuStreamWaitEvent refers to the event's latest recording, if there is one.
+func (f *fake) CuStreamWaitEvent(on, handle uintptr, flags uint32) result {
+	return use(f, handle, func(e *event) result {
+		if flags != 0 {
+			return f.violation(invalidValue, "wait flags %d", flags)
+		}
+		if !e.recorded {
+			return f.enqueue(on)
+		}
+		other, after := e.on, e.after
+		return f.enqueue(on, func() error { f.runUntil(other, after); return f.fault })
+	})
+}
+
+// queued counts the work that has not run.
+func (f *fake) queued() (count int) {
+	for _, s := range f.streams {
+		count += len(s.queue)
+	}
+	return count
 }
 
 // idle is the rule for releasing what queued work may refer to.
 func (f *fake) idle() result {
-	if len(f.queue) != 0 {
-		return f.violation(invalidValue, "a release with %d items of work queued", len(f.queue))
+	if f.queued() != 0 {
+		return f.violation(invalidValue, "a release with %d items of work queued", f.queued())
 	}
 	return success
 }
@@ -90,20 +120,22 @@ func (f *fake) CuEventDestroy(handle uintptr) result { return destroy[*event](f,
 
 func (f *fake) CuEventRecord(handle, on uintptr) result {
 	return use(f, handle, func(e *event) result {
-		e.recorded, e.after = true, f.finished+len(f.queue)
-		return f.enqueue(on)
+		return use(f, on, func(s *stream) result {
+			e.recorded, e.on, e.after = true, s, s.end()
+			return success
+		})
 	})
 }
 
 func (f *fake) CuEventSynchronize(handle uintptr) result {
-	return use(f, handle, func(e *event) result { return f.runUntil(e.after) })
+	return use(f, handle, func(e *event) result { return f.runUntil(e.on, e.after) })
 }
 
 // CuEventElapsedTime charges a quarter of a millisecond for each item of work.
 func (f *fake) CuEventElapsedTime(out *float32, first, second uintptr) result {
 	return use(f, first, func(start *event) result {
 		return use(f, second, func(stop *event) result {
-			if !start.timed || !stop.timed || !start.recorded || !stop.recorded || stop.after > f.finished {
+			if !start.timed || !stop.timed || !start.recorded || !stop.recorded || stop.after > stop.on.finished {
 				return f.violation(notReady, "no time between events %+v and %+v", start, stop)
 			}
 			*out = float32(stop.after-start.after) / 4
@@ -172,6 +204,13 @@ func (f *fake) CuMemcpyHtoDAsync(dst uint64, src, bytes, on uintptr) result {
 
 func (f *fake) CuMemcpyDtoHAsync(dst uintptr, src uint64, bytes, on uintptr) result {
 	return f.transfer(dst, bytes, on, func(host []byte) error { return f.sim.Read(host, src) })
+}
+
+func (f *fake) CuMemcpyDtoDAsync(dst, src uint64, bytes, on uintptr) result {
+	return f.enqueue(on, func() error {
+		data := make([]byte, bytes)
+		return cmp.Or(f.sim.Read(data, src), f.sim.Write(dst, data))
+	})
 }
 
 func (f *fake) CuMemsetD8Async(dst uint64, value uint8, bytes, on uintptr) result {

@@ -39,10 +39,9 @@ type fake struct {
 	handles  uintptr
 	calls    map[string]int
 
-	queue    []func() error // the stream
-	finished int            // how much work has left the queue
-	capture  *capture
-	fault    error
+	streams []*stream // the main one first
+	capture *capture
+	fault   error
 }
 
 const (

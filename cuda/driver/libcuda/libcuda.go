@@ -35,6 +35,7 @@ type card struct {
 
 	start, stop uintptr // Time's events
 	staging     ring
+	siding      siding
 	arena       arena
 
 	// owned holds what Close must release: the primary context may outlive this card.
@@ -131,6 +132,9 @@ func (c *card) prepare() (err error) {
 		return err
 	}
 	c.arena.prepare(c.stream)
+	if err := c.prepareSiding(); err != nil {
+		return err
+	}
 	return c.prepareStaging()
 }
 
@@ -201,7 +205,7 @@ func (c *card) Close() error {
 	}
 	err := c.within(func() (err error) {
 		if c.stream != 0 {
-			err = c.call(cuStreamSynchronize, c.stream)
+			err = c.awaitStreams()
 		}
 		// A graph goes before the modules and memory that it refers to.
 		for r := range c.owned {

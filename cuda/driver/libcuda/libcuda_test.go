@@ -123,12 +123,12 @@ func TestCompileSaysWhatToDo(t *testing.T) {
 
 func TestTooLittleMemory(t *testing.T) {
 	f := newFake(t, 89)
-	f.sim.MemoryLimit = 3 << 20
+	f.sim.MemoryLimit = sidingBytes + 3<<20
 	d := f.open()
 	_, err := d.Alloc(1 << 20)
 	check(t, err)
 	_, err = d.Alloc(2<<20 + 1)
-	wantError(t, err, "needs 3 MiB", "2 of its 3 MiB free", "close other programs", "smaller model")
+	wantError(t, err, "needs 3 MiB", "2 of its 19 MiB free", "close other programs", "smaller model")
 	if !errors.Is(err, tensor.ErrOutOfMemory) {
 		t.Errorf("%v does not wrap ErrOutOfMemory", err)
 	}
@@ -169,7 +169,7 @@ func TestOverlapOnlyWhereItWorks(t *testing.T) {
 			if overlapped := f.calls["cuLaunchKernelEx"]; overlapped != test.want || f.calls["cuLaunchKernel"] != 2-test.want {
 				t.Errorf("%d of 2 launches overlap, want %d", overlapped, test.want)
 			}
-			f.queue = nil // the kernel has no griddepcontrol.wait
+			f.streams[0].queue = nil // the kernel has no griddepcontrol.wait
 		})
 	}
 }
@@ -232,8 +232,9 @@ func TestLongTransfersLeaveWorkQueued(t *testing.T) {
 	check(t, err, d.Upload(pointer, block))
 	for i := 1; i < stagingBuffers+3; i++ {
 		check(t, d.Download(block, pointer))
-		if want := min(i+1, stagingBuffers); len(f.queue) != want {
-			t.Fatalf("after %d downloads %d copies are queued, want %d", i, len(f.queue), want)
+		// The main stream holds a copy within the card for each, after a wait or the upload.
+		if want := 2 * min(i, stagingBuffers-1); len(f.streams[0].queue) != want {
+			t.Fatalf("after %d downloads %d items are queued, want %d", i, len(f.streams[0].queue), want)
 		}
 	}
 	check(t, d.Sync())

@@ -69,19 +69,26 @@ func (c *card) Upload(dst driver.Pointer, src []byte) error {
 
 func (c *card) Download(dst []byte, src driver.Pointer) error {
 	return c.within(func() error {
-		for len(dst) > 0 {
-			staged, err := c.stage(len(dst))
-			if err != nil {
-				return err
-			}
-			n := len(staged)
-			if err := c.call(cuMemcpyDtoHAsync, address(&staged[0]), uintptr(src), uintptr(n), c.stream); err != nil {
-				return err
-			}
-			buffer := c.staging.current()
-			buffer.deliveries = append(buffer.deliveries, delivery{dst[:n], staged})
-			dst, src = dst[n:], src+driver.Pointer(n)
+		if leastSidingBytes <= len(dst) && len(dst) <= sidingBytes {
+			return c.downloadAside(dst, src)
 		}
-		return nil
+		return c.download(dst, src, c.stream)
 	})
+}
+
+func (c *card) download(dst []byte, src driver.Pointer, stream uintptr) error {
+	for len(dst) > 0 {
+		staged, err := c.stage(len(dst))
+		if err != nil {
+			return err
+		}
+		n := len(staged)
+		if err := c.call(cuMemcpyDtoHAsync, address(&staged[0]), uintptr(src), uintptr(n), stream); err != nil {
+			return err
+		}
+		buffer := c.staging.current()
+		buffer.deliveries = append(buffer.deliveries, delivery{dst[:n], staged})
+		dst, src = dst[n:], src+driver.Pointer(n)
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package libcuda
 
 import (
+	"cmp"
 	"runtime"
 	"sync"
 	"unsafe"
@@ -67,7 +68,8 @@ func (c *card) prepareStaging() (err error) {
 func (c *card) stage(n int) ([]byte, error) {
 	r := &c.staging
 	if full := r.current(); full.used == stagingBytes {
-		if err := c.call(cuEventRecord, full.event, c.stream); err != nil {
+		// Once the siding has followed the main stream, an event on it covers copies on both.
+		if err := cmp.Or(c.followMain(), c.call(cuEventRecord, full.event, c.siding.stream)); err != nil {
 			return nil, err
 		}
 		if r.newest-r.oldest == stagingBuffers-1 {
@@ -101,7 +103,7 @@ func (c *card) drain() (err error) {
 		err = c.retire()
 	}
 	if err == nil {
-		err = c.call(cuStreamSynchronize, c.stream)
+		err = c.awaitStreams()
 	}
 	if err != nil {
 		// Destinations are the caller's again, whether or not they were filled.
