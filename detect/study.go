@@ -27,6 +27,9 @@ type Study struct {
 
 	// Work is a folder that keeps finished work for later runs. Empty keeps none.
 	Work string
+	// MemoryLimit is the cap, if any, that Backend was opened with. Under the same cap, a GPU
+	// resumes with the batches that it began with.
+	MemoryLimit int64
 	// Overlap fits probes while the model reads on. It suits a backend that leaves the CPU idle.
 	Overlap  bool
 	Progress Progress
@@ -67,6 +70,9 @@ type pairing struct {
 // Run does the study. Every row is encoded for every model before the first is loaded.
 func (s *Study) Run(ctx context.Context) (*Results, error) {
 	if err := s.check(); err != nil {
+		return nil, err
+	}
+	if err := s.keepPlan(); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)

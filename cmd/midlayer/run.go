@@ -116,7 +116,7 @@ func (r *runFlags) fillDefaults() {
 
 func (r *runFlags) run(ctx context.Context, console *console) error {
 	r.fillDefaults()
-	study := detect.Study{Settings: r.Settings, Work: r.work, Progress: console.progress}
+	study := detect.Study{Settings: r.Settings, Work: r.work, MemoryLimit: r.options.MemoryLimit, Progress: console.progress}
 	var err error
 	if study.Data, err = r.prepare(ctx, console); err != nil {
 		return err
