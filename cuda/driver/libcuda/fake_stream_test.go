@@ -60,7 +60,7 @@ func (f *fake) enqueue(handle uintptr, work ...func() error) result {
 			f.capture.work = append(f.capture.work, work...)
 			return success
 		}
-		if s.queue = append(s.queue, work...); f.eager {
+		if s.queue = append(s.queue, work...); f.eager && s == f.streams[0] {
 			f.runUntil(s, s.end())
 		}
 		return success

@@ -28,7 +28,7 @@ type fake struct {
 	version, capability, cards int32
 	missing                    string            // a symbol that the library lacks
 	refuse                     map[string]result // functions that fail
-	eager                      bool              // work runs when queued, not as late as it may
+	eager                      bool              // the main stream runs work when queued, not as late as it may
 	restless                   bool              // an unlocked goroutine changes thread before each call
 	hollow                     bool              // kernels are checked but not run, and new memory holds zeros
 

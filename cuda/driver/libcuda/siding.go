@@ -54,10 +54,9 @@ func (c *card) downloadAside(dst []byte, src driver.Pointer) error {
 	)
 }
 
-func (c *card) awaitStreams() error {
-	err := c.call(cuStreamSynchronize, c.stream)
+func (c *card) awaitStreams() (err error) {
 	if s := &c.siding; s.busy {
-		s.busy, err = false, cmp.Or(err, c.call(cuStreamSynchronize, s.stream))
+		s.busy, err = false, c.call(cuStreamSynchronize, s.stream)
 	}
-	return err
+	return cmp.Or(err, c.call(cuStreamSynchronize, c.stream))
 }

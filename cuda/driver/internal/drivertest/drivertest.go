@@ -59,7 +59,8 @@ func Add(function driver.Function, out driver.Pointer, narrow uint32, wide uint6
 // Run checks drivers that open makes, one for each subtest, and closes when that ends.
 func Run(t *testing.T, open func(*testing.T) driver.Driver) {
 	for name, test := range map[string]func(trial){
-		"launch": launch, "graph": graph, "overlap": overlap, "copies": copies, "memory": memory, "refusals": refusals, "close": closing,
+		"launch": launch, "graph": graph, "overlap": overlap, "copies": copies, "snapshots": snapshots,
+		"memory": memory, "refusals": refusals, "close": closing,
 	} {
 		t.Run(name, func(t *testing.T) { test(trial{t, open(t)}) })
 	}
@@ -180,6 +181,22 @@ func copies(t trial) {
 				}
 			}
 			got, want = nil, nil
+		}
+	}
+}
+
+// snapshots overwrites a buffer as soon as each download of it has been queued, as capturing layers does.
+func snapshots(t trial) {
+	const size = 1 << 19
+	memory := t.zeros(size)
+	var got [4][size]byte
+	for i := range got {
+		t.check(t.Upload(memory, bytes.Repeat([]byte{byte(i + 1)}, size)), t.Download(got[i][:], memory))
+	}
+	t.check(t.Zero(memory, size), t.Sync())
+	for i := range got {
+		if bytes.Count(got[i][:], []byte{byte(i + 1)}) != size {
+			t.Errorf("download %d differs from the buffer as it was", i)
 		}
 	}
 }
