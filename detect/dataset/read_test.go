@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/csv"
 	"encoding/json"
+	"flag"
+	"os"
 	"strings"
 	"testing"
 
@@ -14,6 +16,11 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 )
+
+func TestMain(m *testing.M) {
+	flag.Set("rapid.seed", "1") // the command line, parsed later, can override it
+	os.Exit(m.Run())
+}
 
 var ignoreLines = cmpopts.IgnoreFields(Row{}, "Line")
 

@@ -3,6 +3,7 @@ package metric
 import (
 	"compress/gzip"
 	"encoding/json"
+	"flag"
 	"io"
 	"math"
 	"math/rand/v2"
@@ -13,6 +14,11 @@ import (
 
 	"pgregory.net/rapid"
 )
+
+func TestMain(m *testing.M) {
+	flag.Set("rapid.seed", "1") // the command line, parsed later, can override it
+	os.Exit(m.Run())
+}
 
 type recorded struct {
 	AUROC, AUPRC float64

@@ -1,12 +1,19 @@
 package split
 
 import (
+	"flag"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 )
+
+func TestMain(m *testing.M) {
+	flag.Set("rapid.seed", "1") // the command line, parsed later, can override it
+	os.Exit(m.Run())
+}
 
 func everyNth(rows, n int) []bool {
 	hallucinated := make([]bool, rows)
