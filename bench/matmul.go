@@ -49,8 +49,10 @@ func (l Layer) bytes() float64 {
 	return l.weights() * (0.5 + 1.0/64 + 4.0/(64*256))
 }
 
-// rotationBytes is well over the largest cache of a card or a CPU.
-const rotationBytes = 256 << 20
+const (
+	rotationBytes = 256 << 20 // well over the largest cache of a card or a CPU
+	mostCopies    = 1024      // of a toy's layer; a train of calls must fit one graph
+)
 
 type matMulFixture struct {
 	copies   []tensor.Linear
@@ -66,7 +68,7 @@ func (s *Suite) newMatMulFixture(l Layer, mostTokens int) (f matMulFixture, err 
 			spec.Parts = append(spec.Parts, tensor.Part{NF4: tensortest.RandomNF4(rows, l.Cols, uint64(seed))})
 		}
 	}
-	for range int(rotationBytes/l.bytes()) + 1 {
+	for range min(int(rotationBytes/l.bytes())+1, mostCopies) {
 		linear, err := s.Backend.NewLinear(spec)
 		if err != nil {
 			return f, err

@@ -30,7 +30,7 @@ func (b *Backend) Try(t Trial) tensortest.Result {
 }
 
 // Trials returns the conformance suite, followed by cases for each matmul kernel of the target,
-// since the suite's small shapes would choose only a few of them.
+// since the suite's small shapes would choose only a few of them. A real card also gets some at full size.
 func (b *Backend) Trials() []Trial {
 	var trials []Trial
 	for _, one := range tensortest.Cases() {
@@ -39,7 +39,29 @@ func (b *Backend) Trials() []Trial {
 	for _, kernel := range slices.Concat(ptx.MatMuls(b.target, false), ptx.MatMuls(b.target, true)) {
 		trials = append(trials, b.MatMulTrials(kernel)...)
 	}
+	if !b.device.Simulated {
+		for _, one := range fullSizeCases() {
+			trials = append(trials, Trial{Case: one})
+		}
+	}
 	return trials
+}
+
+// fullSizeCases have the shapes of Llama 3.1 8B, which would take the simulator minutes.
+func fullSizeCases() []tensortest.Case {
+	heads := tensor.Heads{Query: 32, KeyValue: 8, Dim: 128}
+	cases := []tensortest.Case{
+		tensortest.Attention(tensortest.AttentionCase{Heads: heads, Tree: tensortest.Fan(1500, 3, 100)}),
+		tensortest.Attention(tensortest.AttentionCase{Heads: heads, Tree: tensortest.Fan(3000, 2, 1), Earlier: 1}),
+		tensortest.Watch(tensortest.AttentionCase{Heads: heads, Tree: tensortest.Chain(2000)}),
+		tensortest.Sample(tensortest.SampleCase{Rows: 3, Vocabulary: 128256, Sampling: tensor.Sampling{Temperature: 0.7, TopK: 50, TopP: 0.95}}),
+	}
+	for _, tokens := range []int{1, 45, 1100} {
+		cases = append(cases,
+			tensortest.MatMul(tensortest.MatMulCase{Tokens: tokens, Rows: []int{14336, 14336}, Cols: 4096, Activation: tensor.GatedSiLU}),
+			tensortest.MatMul(tensortest.MatMulCase{Tokens: tokens, Rows: []int{4096}, Cols: 14336, Mode: tensor.Add}))
+	}
+	return cases
 }
 
 // MatMulTrials take one kernel through every epilogue, whole and shared patches, and blocks with
