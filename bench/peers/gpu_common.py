@@ -39,6 +39,7 @@ SHAPES = {
     "llama-8b": Shape("llama", 32, 4096, 14336, 32, 8, 128256),
     "mistral-7b": Shape("mistral", 32, 4096, 14336, 32, 8, 32768),
     "qwen-7b": Shape("qwen2", 28, 3584, 18944, 28, 4, 152064),
+    "smollm2": Shape("llama", 30, 576, 1536, 9, 3, 49152),
     "tiny": Shape("qwen2", 2, 128, 256, 4, 2, 512),  # to try a script without a card
 }
 
