@@ -9,7 +9,7 @@ import (
 )
 
 // workVersion is part of every key. It rises when the same inputs would give other values.
-const workVersion = 1
+const workVersion = 2
 
 // job is work made of items, each of which is kept once it is finished.
 type job struct {

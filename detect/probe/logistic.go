@@ -28,8 +28,10 @@ func (Logistic) Tune(data Data, s split.Split, _ uint64) Tuned {
 	best, start := Tuned{Validation: -1}, make([]float32, x.Cols+1)
 	for _, penalty := range penalties {
 		scores := make([][]float64, len(s.Inner))
+		// The folds overlap so much that one's curvature serves all.
+		c := curvatureAt(weights.Row(0), x, s.Inner[0].Fit, penalty)
 		for i, holdout := range s.Inner {
-			minimise(weights.Row(i), data, holdout.Fit, penalty)
+			minimise(weights.Row(i), data, holdout.Fit, c)
 			scores[i] = margins(weights.Row(i), x, holdout.Check)
 		}
 		if tuned := validate(data, s.Inner, scores, penalty); tuned.Validation > best.Validation {
@@ -37,7 +39,7 @@ func (Logistic) Tune(data Data, s split.Split, _ uint64) Tuned {
 			copy(start, weights.Row(0))
 		}
 	}
-	minimise(start, data, s.Train, best.Setting)
+	minimise(start, data, s.Train, curvatureAt(start, x, s.Train, best.Setting))
 	best.Scores = margins(start, x, s.Test)
 	return best
 }
@@ -46,7 +48,13 @@ func (Logistic) Tune(data Data, s split.Split, _ uint64) Tuned {
 func (Logistic) Fit(data Data, rows []int, penalty float64, _ uint64) *Probe {
 	p, width := scaling(data.X, rows), data.X.Cols
 	weights := make([]float32, width+1)
-	minimise(weights, Data{p.inputs(data.X, rows), split.Pick(data.Hallucinated, rows)}, split.All(len(rows)), penalty)
+	data, rows = Data{p.inputs(data.X, rows), split.Pick(data.Hallucinated, rows)}, split.All(len(rows))
+	for _, stronger := range penalties { // a Hessian holds only near where it was measured
+		if stronger > penalty && repaysHessian(data.X, rows) {
+			minimise(weights, data, rows, curvatureAt(weights, data.X, rows, stronger))
+		}
+	}
+	minimise(weights, data, rows, curvatureAt(weights, data.X, rows, penalty))
 	p.Layers = []Affine{{Weight: dense.From(1, width, weights[:width]), Bias: weights[width:]}}
 	return p
 }
@@ -91,39 +99,33 @@ func margins(weights []float32, x dense.Matrix, rows []int) []float64 {
 	return scores
 }
 
-// minimise improves weights by conjugate gradients until they are within 1% of the optimum: the
-// penalty makes the objective strongly convex, so that distance is at most ‖gradient‖ / penalty.
-func minimise(weights []float32, data Data, rows []int, penalty float64) {
+// minimise improves weights by conjugate gradients until they are within 1% of the optimum.
+func minimise(weights []float32, data Data, rows []int, c curvature) {
 	const maxSteps, tolerance, flat = 500, 0.01, 1e-5
-	width := data.X.Cols
-	dot := func(a, b []float32) float64 { return float64(dense.Dot(a, b)) }
+	width, penalty := data.X.Cols, c.penalty
 	line := line{labels: split.Pick(data.Hallucinated, rows), scores: margins(weights, data.X, rows), residuals: make([]float64, len(rows))}
 	for i, score := range line.scores {
 		line.residuals[i] = residual(score, line.labels[i])
 	}
 	gradient, previous, direction := make([]float32, width+1), make([]float32, width+1), make([]float32, width+1)
+	divided, size := make([]float32, width+1), 0.0
 	for step := range maxSteps {
 		gradient, previous = previous, gradient
-		dense.Scale(gradient, weights, float32(penalty))
-		for i, row := range rows {
-			if r := line.residuals[i]; math.Abs(r) > negligible {
-				dense.AddScaled(gradient[:width], data.X.Row(row), float32(r))
-				gradient[width] += float32(r)
-			}
-		}
-		size := dot(gradient, gradient)
-		if math.Sqrt(size) <= max(tolerance*penalty*math.Sqrt(dot(weights, weights)), flat) {
+		line.gradient(gradient, weights, data.X, rows, penalty)
+		if c.divide(divided, gradient) <= tolerance*norm(weights) || norm(gradient) <= flat {
 			return
 		}
+		lastSize := size
+		size = dot(divided, gradient)
 		keep := 0.0 // of the last direction, after Polak and Ribière
 		if step > 0 {
-			keep = max(0, (size-dot(gradient, previous))/dot(previous, previous))
+			keep = max(0, (size-dot(divided, previous))/lastSize)
 		}
 		if keep*dot(gradient, direction) >= size/2 {
 			keep = 0
 		}
 		dense.Scale(direction, direction, float32(keep))
-		dense.AddScaled(direction, gradient, -1)
+		dense.AddScaled(direction, divided, -1)
 		length := line.search(margins(direction, data.X, rows), penalty*dot(weights, direction), penalty*dot(direction, direction))
 		dense.AddScaled(weights, direction, float32(length))
 	}
@@ -136,6 +138,24 @@ const negligible = 1e-10
 type line struct {
 	labels            []bool
 	scores, residuals []float64
+}
+
+// gradient sets dst to the objective's. It sums a stretch of rows at a time, which keeps float32 precise.
+func (l *line) gradient(dst, weights []float32, x dense.Matrix, rows []int, penalty float64) {
+	const stretch = 1024
+	sum := make([]float32, len(dst))
+	dense.Scale(sum, weights, float32(penalty))
+	clear(dst)
+	for from := 0; from < len(rows); from += stretch {
+		for i := from; i < min(from+stretch, len(rows)); i++ {
+			if r := l.residuals[i]; math.Abs(r) > negligible {
+				dense.AddScaled(sum[:x.Cols], x.Row(rows[i]), float32(r))
+				sum[x.Cols] += float32(r)
+			}
+		}
+		dense.AddScaled(dst, sum, 1)
+		clear(sum)
+	}
 }
 
 // search moves the scores by multiples of change to near the objective's minimum, by Newton's method

@@ -72,8 +72,10 @@ func newton(data Data, s split.Split, penalty float64) []float64 {
 }
 
 func TestLogisticFindsTheOptimum(t *testing.T) {
-	for _, width := range []int{7, 150} { // fewer and more features than rows
-		data, splits := clouds(100, width, 2)
+	// Fewer and more features than rows; then rows enough for a Hessian, mixed and separable.
+	for _, shape := range []struct{ rows, width, shift int }{{100, 7, 2}, {100, 150, 2}, {2000, 40, 2}, {2000, 40, 12}} {
+		width := shape.width
+		data, splits := clouds(shape.rows, width, float64(shape.shift))
 		s := splits[0]
 		check := func(name string, got []float64, penalty float64) {
 			want := newton(data, s, penalty)
@@ -86,6 +88,36 @@ func TestLogisticFindsTheOptimum(t *testing.T) {
 		}
 		tuned := Logistic{}.Tune(data, s, 0)
 		check("Tune", tuned.Scores, tuned.Setting)
+	}
+}
+
+func TestCurvatureInvertsTheHessian(t *testing.T) {
+	const penalty = 0.1
+	data, _ := clouds(1100, 500, 0) // wider than a band
+	rows := split.All(data.X.Rows)
+	x := scaling(data.X, rows).inputs(data.X, rows)
+	want := append(slices.Clone(x.Row(0)), 1)
+	gradient, got := make([]float32, len(want)), make([]float32, len(want))
+	dense.Scale(gradient, want, penalty)
+	for row, score := range margins(want, x, rows) {
+		dense.AddScaled(gradient, append(slices.Clone(x.Row(row)), 1), float32(score/4))
+	}
+	curvatureAt(make([]float32, len(want)), x, rows, penalty).divide(got, gradient)
+	if dense.AddScaled(got, want, -1); !(norm(got) < 1e-3*norm(want)) {
+		t.Errorf("off by %g", norm(got)/norm(want))
+	}
+}
+
+// At layer 0 a large set may hold only a few distinct rows, so its Hessian is nearly singular.
+func TestLogisticOnManyEqualRows(t *testing.T) {
+	data, splits := clouds(5000, 40, 2)
+	for row := range data.X.Rows {
+		copy(data.X.Row(row), data.X.Row(row%7+row%2*(row%5)))
+	}
+	s, penalty := splits[0], slices.Min(penalties)
+	got, want := Logistic{}.Fit(data, s.Train, penalty, 0).Score(data.X, s.Test), newton(data, s, penalty)
+	if off := floats.Distance(got, want, 2) / floats.Norm(want, 2); !(off < 0.01) {
+		t.Errorf("scores are off by %g", off)
 	}
 }
 
@@ -172,21 +204,41 @@ func TestDropoutRate(t *testing.T) {
 	}
 }
 
-// BenchmarkTune times one layer and split of an 8B model's states on one core.
+// BenchmarkTune times one layer and split of a model's states on one core.
 func BenchmarkTune(b *testing.B) {
-	for _, width := range []int{960, 4096} {
-		data, folds := clouds(400, width, 1)
+	for _, shape := range [][2]int{{400, 960}, {400, 4096}, {2000, 960}, {20000, 960}} {
+		data, folds := clouds(shape[0], shape[1], 1)
 		paper, _ := split.Paper(data.Hallucinated, 42)
 		for _, name := range []string{"logistic", "linear", "mlp"} {
 			s := paper[0]
 			if name == "logistic" {
 				s = folds[0]
 			}
-			b.Run(fmt.Sprintf("%s/%d", name, width), func(b *testing.B) {
+			b.Run(fmt.Sprintf("%s/%dx%d", name, shape[0], shape[1]), func(b *testing.B) {
 				for b.Loop() {
 					learners[name].Tune(data, s, 1)
 				}
 			})
 		}
+	}
+}
+
+// BenchmarkLayers times the paper's probes on one core: 33 layers of noise, three splits each.
+func BenchmarkLayers(b *testing.B) {
+	layers := make([]Data, 33)
+	for i := range layers {
+		layers[i], _ = clouds(400, 4096, 0)
+	}
+	splits, _ := split.Paper(layers[0].Hallucinated, 42)
+	for _, name := range []string{"linear", "mlp"} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				for _, data := range layers {
+					for seed, s := range splits {
+						learners[name].Tune(data, s, uint64(seed))
+					}
+				}
+			}
+		})
 	}
 }
