@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -145,20 +146,72 @@ func BenchmarkSample(b *testing.B) {
 	}
 }
 
-// BenchmarkGenerate draws 10 samples of 64 tokens for each of 24 prompts, prefill included.
-func BenchmarkGenerate(b *testing.B) {
-	settings := transformer.Generation{MaxTokens: 64, Samples: 10, IgnoreStop: true, Sampling: tensor.Sampling{Temperature: 0.7, TopP: 0.95}}
-	prompts := make([][]int32, 24)
-	for i := range prompts {
-		prompts[i] = slices.Repeat([]int32{int32(i)}, 16)
+// BenchmarkModel times whole models through their public calls. Streams count their prefill and sampling.
+func BenchmarkModel(b *testing.B) {
+	texts := func(count, length int) (texts [][]int32) {
+		for i := range count {
+			texts = append(texts, slices.Repeat([]int32{int32(i)}, length))
+		}
+		return texts
 	}
 	for _, shape := range []string{"smollm2", "qwen-0.5b"} {
 		b.Run(shape, func(b *testing.B) {
 			model := must(transformer.Load(b.Context(), startBest(b), "random:"+shape, transformer.Options{Quantize: true}))
-			for b.Loop() {
-				must(model.Generate(b.Context(), prompts, settings))
+			settings := func(samples, tokens int) transformer.Generation {
+				return transformer.Generation{MaxTokens: tokens, Samples: samples, IgnoreStop: true, Sampling: tensor.Sampling{Temperature: 0.7, TopP: 0.95}}
 			}
-			b.ReportMetric(float64(b.N*len(prompts)*settings.Samples*settings.MaxTokens)/b.Elapsed().Seconds(), "tokens/s")
+			generate := func(prompts [][]int32, samples, tokens int) {
+				must(model.Generate(b.Context(), prompts, settings(samples, tokens)))
+			}
+			// A first step loads the head and has the system supply the cache's pages, which later calls reuse.
+			warming, warm := settings(10, 64), errors.New("warm")
+			warming.OnToken = func(prompt, _ int, _ int32) error {
+				if prompt == 23 {
+					return warm
+				}
+				return nil
+			}
+			if _, err := model.Generate(b.Context(), texts(24, 16), warming); !errors.Is(err, warm) {
+				b.Fatal(err)
+			}
+			for _, work := range []struct {
+				name   string
+				tokens int
+				run    func()
+			}{
+				{"prefill", 512, func() { generate(texts(1, 512), 1, 1) }},
+				{"stream", 64, func() { generate(texts(1, 1), 1, 64) }},
+				{"streams", 24 * 10 * 64, func() { generate(texts(24, 16), 10, 64) }},
+			} {
+				b.Run(work.name, func(b *testing.B) {
+					for b.Loop() {
+						work.run()
+					}
+					b.ReportMetric(float64(b.N*work.tokens)/b.Elapsed().Seconds(), "tokens/s")
+				})
+			}
 		})
+	}
+}
+
+// BenchmarkRead is the memory's limit: every thread sums its share of 1 GiB.
+func BenchmarkRead(b *testing.B) {
+	const rows, cols = 1 << 12, 1 << 16
+	backend := startBest(b)
+	job := readJob{view(must(backend.New(tensor.Float32, rows, cols)))}
+	for i := range job.Data {
+		job.Data[i] = 1
+	}
+	b.SetBytes(4 * rows * cols)
+	for b.Loop() {
+		backend.team.run(&job, rows, 16)
+	}
+}
+
+type readJob struct{ matrix }
+
+func (j *readJob) run(w *worker, from, to int) {
+	for row := from; row < to; row++ {
+		w.Sum(j.row(row))
 	}
 }

@@ -9,7 +9,7 @@ import (
 func BenchmarkKernels(b *testing.B) {
 	const blocks = 2
 	for _, set := range Available() {
-		for _, tokens := range []int{1, 4, 10, 24} {
+		for _, tokens := range []int{1, 4, 10, 24, 120} {
 			var sums, values []float32
 			var codes []byte
 			var halves []uint16

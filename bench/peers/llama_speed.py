@@ -1,0 +1,93 @@
+"""Times a native build of llama.cpp or ik_llama.cpp beside midlayer, in turns on the same CPU threads.
+
+Run it in the repository's root. It needs go and objdump. Each figure is the median of the rounds, in tokens a second.
+"""
+
+import argparse
+import json
+import os
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+# Integer dot products on 256-bit or wider x86 vectors, or on Arm's.
+DOT_PRODUCT = re.compile(r"\b(vpdpbusd|vpmaddubsw)\s.*%([yz]mm)|\b(sdot|smmla)\s+(v)")
+# With fewer, they come from some stray library routine and not from the matmuls.
+LEAST_DOT_PRODUCTS = 100
+
+
+def output(*command: object, folder: str = ".") -> str:
+    """Runs a command and returns its standard error and then its output."""
+    arguments = [str(argument) for argument in command]
+    done = subprocess.run(arguments, cwd=folder, check=False, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{shlex.join(arguments)} failed:\n{done.stdout}{done.stderr}")
+    return done.stderr + done.stdout
+
+
+def check_vector_code(build: Path) -> None:
+    """Exits unless the build has vector matmuls: some packaged ones have none, and are ten times slower."""
+    files = {path.resolve() for path in [build / "bin/llama-bench", *build.rglob("libggml*.so")]}
+    found = DOT_PRODUCT.findall(output("objdump", "-d", "--no-show-raw-insn", *files))
+    if len(found) < LEAST_DOT_PRODUCTS:
+        sys.exit(f"{build} has {len(found)} vector dot products; build it with -DGGML_NATIVE=ON")
+    print(f"{len(found)} vector dot products:", ", ".join(sorted({" ".join(filter(None, kind)) for kind in found})))
+
+
+def time_alone(flags: argparse.Namespace, model: Path) -> dict[str, float]:
+    """Returns the peer's seconds a token for one text."""
+    options = ["-m", model, "-t", flags.threads, "-p", 512, "-n", 64, "-r", 3, "-o", "json", *shlex.split(flags.alone)]
+    text = output(flags.build / "bin/llama-bench", *options)
+    results = json.loads(text[text.rindex("[\n") :])
+    return {"prefill" if result["n_prompt"] else "stream": 1 / result["avg_ts"] for result in results}
+
+
+def time_peer(flags: argparse.Namespace) -> dict[str, float]:
+    """Returns the peer's rates. Its streams share one prompt and do not sample."""
+    seconds = time_alone(flags, flags.gguf)
+    if flags.less:
+        return {work: 1 / (seconds[work] - less) for work, less in time_alone(flags, flags.less).items()}
+    options = ["-m", flags.gguf, "-t", flags.threads, "-tb", flags.threads, "-c", 8192, "-pps", "-npp", 16]
+    with tempfile.TemporaryDirectory() as scratch:  # it leaves a log
+        table = output(flags.build / "bin/llama-batched-bench", *options, *shlex.split(flags.batched), folder=scratch)
+    rows = [line.split("|") for line in table.splitlines() if re.match(r"\|\s+\d", line)]
+    return {work: 1 / each for work, each in seconds.items()} | {"streams": max(float(row[8]) for row in rows)}
+
+
+def time_midlayer(flags: argparse.Namespace) -> dict[str, float]:
+    """Returns midlayer's rates."""
+    pattern = "Blocks/4-of/(prefill|decode-1$)" if flags.less else f"Model/{flags.shape}"
+    text = output("go", "test", "./tensor/cpu", "-run", "^$", "-bench", pattern)
+    rates = map(float, re.findall(r"([\d.]+) tokens/s", text))
+    return dict(zip(("prefill", "stream", "streams"), rates, strict=False))
+
+
+def main() -> None:
+    """Prints a line for each kind of work."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help="the peer's build folder")
+    parser.add_argument("--gguf", type=Path, required=True)
+    ours = parser.add_mutually_exclusive_group(required=True)
+    ours.add_argument("--shape", choices=["smollm2", "qwen-0.5b"], help="that of --gguf")
+    ours.add_argument("--less", type=Path, help="to time four blocks of Llama 8B: a model with four fewer than --gguf")
+    parser.add_argument("--alone", default="-fa 1", help="more options for llama-bench")
+    parser.add_argument("--batched", default="-fa on -ntg 16 -npl 32,64", help="more options for llama-batched-bench")
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--rounds", type=int, default=3)
+    flags = parser.parse_args()
+    flags.build, flags.gguf = flags.build.resolve(), flags.gguf.resolve()
+    os.environ["GOMAXPROCS"] = str(flags.threads)
+    check_vector_code(flags.build)
+    rounds = [(time_midlayer(flags), time_peer(flags)) for _ in range(flags.rounds)]
+    for work in rounds[0][1]:
+        mine, theirs = (statistics.median(rates[work] for rates in side) for side in zip(*rounds, strict=True))
+        each = " ".join(f"{a[work] / b[work]:.2f}" for a, b in rounds)
+        print(f"{work:8} midlayer {mine:6.0f}, peer {theirs:6.0f}: {mine / theirs:.2f}x (rounds {each})")
+
+
+if __name__ == "__main__":
+    main()
