@@ -6,7 +6,6 @@ package ptx
 
 // warpKernel prints the Direct and Staged kernels.
 func (w matmulWriter) warpKernel() {
-	w.define("stageBytes", w.Tokens*operandRowBytes)
 	if w.Feed == Staged {
 		w.reserveShared(GroupBlocks * w.Tokens * operandRowBytes)
 	}
