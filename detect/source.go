@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/midlayer/midlayer/detect/dataset"
 	"github.com/midlayer/midlayer/tensor"
@@ -23,7 +22,7 @@ type Source struct {
 }
 
 // Random reports whether the weights are invented.
-func (s Source) Random() bool { return strings.HasPrefix(s.Folder, "random:") }
+func (s Source) Random() bool { return transformer.IsRandom(s.Folder) }
 
 // Load puts the model on a device. progress may be nil.
 func (s Source) Load(ctx context.Context, backend tensor.Backend, progress Progress) (*transformer.Model, error) {

@@ -33,6 +33,12 @@ type Config struct {
 	headNorm, tiedHead           bool
 }
 
+// IsRandom reports whether a source names invented weights, as "random:llama-8b" does.
+func IsRandom(source string) bool {
+	_, random := weights.RandomShape(source)
+	return random
+}
+
 // ReadConfig describes the model that [Load] would load, without reading its weights.
 func ReadConfig(source string) (Config, error) {
 	if shape, random := weights.RandomShape(source); random {

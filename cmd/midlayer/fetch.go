@@ -3,16 +3,14 @@ package main
 import (
 	"context"
 	"path/filepath"
-	"strings"
 
 	"github.com/midlayer/midlayer/detect/dataset"
 	"github.com/midlayer/midlayer/tokenizer"
+	"github.com/midlayer/midlayer/transformer"
 	"github.com/midlayer/midlayer/transformer/hub"
 )
 
 const defaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct"
-
-func isRandom(model string) bool { return strings.HasPrefix(model, "random:") }
 
 // hubClient announces each download and shows its progress.
 func hubClient(console *console) (*hub.Client, error) {
@@ -37,7 +35,7 @@ func hubClient(console *console) (*hub.Client, error) {
 
 // fetchModel returns the folder of a model, downloading it if need be, or a random model's name.
 func fetchModel(ctx context.Context, console *console, model string) (hub.Snapshot, error) {
-	if isRandom(model) {
+	if transformer.IsRandom(model) {
 		return hub.Snapshot{Folder: model}, nil
 	}
 	return fetch(ctx, console, model, (*hub.Client).Model)

@@ -14,6 +14,7 @@ import (
 	"github.com/midlayer/midlayer/detect"
 	"github.com/midlayer/midlayer/detect/dataset"
 	"github.com/midlayer/midlayer/detect/report"
+	"github.com/midlayer/midlayer/transformer"
 )
 
 const (
@@ -108,7 +109,7 @@ func (r *runFlags) fillDefaults() {
 			r.data[i] = dataset.PaperPrefix + name
 		}
 	}
-	if !slices.ContainsFunc(r.models, func(model string) bool { return !isRandom(model) }) {
+	if !slices.ContainsFunc(r.models, func(model string) bool { return !transformer.IsRandom(model) }) {
 		r.encoder = cmp.Or(r.encoder, "random:minilm")
 	}
 	r.encoder, r.work = cmp.Or(r.encoder, detect.SentenceEncoder), cmp.Or(r.work, filepath.Join(r.out, "work"))
