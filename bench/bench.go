@@ -1,7 +1,7 @@
 // Package bench times kernels and whole models on any backend. It is the one body of code behind
 // "go test -bench . ./bench" and "midlayer bench".
 //
-// On a card, kernels are timed with device events around a replayed graph, on random data, over
+// On a card, kernels are timed with device events around a train of calls, on random data, over
 // enough copies of the weights that none stays in L2. Models are timed by the wall clock through
 // package transformer's public calls. Every figure is a median after warm-up.
 package bench
