@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
-	"strings"
 )
 
 // Fetch returns the path of a verified copy of the file at an address.
@@ -14,6 +12,9 @@ type Fetch func(ctx context.Context, address, sha256Hex string) (path string, er
 
 // PaperPrefix turns the name of one of [PaperSets] into the name of the paper's 400 released rows of it.
 const PaperPrefix = "paper:"
+
+// Names lists the built-in sets, for people.
+const Names = "fever, halueval, nq, synthetic, synthetic-qa, truthfulqa"
 
 // PaperSets names the paper's four datasets, in its order.
 func PaperSets() []string { return []string{"truthfulqa", "halueval", "fever", "synthetic"} }
@@ -29,11 +30,17 @@ var downloads = map[string]download{
 	"truthfulqa": {github + "sylinrl/TruthfulQA/d71c110897f5d31c5d7f309e7bc316c152f6f031/data/v1/mc_task.json", "b3799639bc76c939836d587de7d30b48d91012cb34be04806d33106ce06c162a"},
 	"halueval":   {github + "RUCAIBox/HaluEval/b7253db3cdaa0ab2c382f92b26b390109174f77e/data/qa_data.json", "89ed139ec5e3a3169a0b30e45569ac1283846f76f27f7bb5e908ee6deed57e88"},
 	"fever":      {"https://fever.ai/download/fever/paper_test.jsonl", "fb7b0280a0adc2302bbb29bfb7af37274fa585de3171bcf908f180642d11d88e"},
+	"nq":         {github + "google-research-datasets/natural-questions/fb26a3073b1fe636c97302890a27b491d6530130/nq_open/NQ-open.dev.jsonl", "f15567f38099f3615f5b8a685c0aef449c11ad90d3da3735e8d1b98115b40616"},
 
 	PaperPrefix + "truthfulqa": {paperRows + "truthfulqa.json", "f6c5d356ec7deba3a346b517b3fc31714878b8d9636fdc6fff34ec73b0615c95"},
 	PaperPrefix + "halueval":   {paperRows + "halueval_qa.json", "641c161d4dd5998c99f756ca9d91c6c03e35b754a6f11f5d3e2da1cc059f4e4c"},
 	PaperPrefix + "fever":      {paperRows + "fever.json", "65b8e7c868e456dab45a876f79bb747b7792fab6aa8553d8329e16a22651eece"},
 	PaperPrefix + "synthetic":  {paperRows + "synthetic.json", "a2064a3added89332d78b4f8ef6dae087c641ceae1645e3fc9c2477003d7cf51"},
+}
+
+// IsBuiltIn reports whether a source names a set, not a file.
+func IsBuiltIn(source string) bool {
+	return IsDownload(source) || source == "synthetic" || source == "synthetic-qa"
 }
 
 // IsDownload reports whether Open fetches a source.
@@ -44,14 +51,17 @@ func IsDownload(source string) bool {
 
 // Open reads a built-in set by name or, for any other source, a file.
 func Open(ctx context.Context, source string, fetch Fetch) (Set, error) {
-	if source == "synthetic" {
+	switch source {
+	case "synthetic":
 		return Synthetic(), nil
+	case "synthetic-qa":
+		return SyntheticQuestions(), nil
 	}
 	remote, known := downloads[source]
 	if !known {
 		set, err := ReadFile(source)
 		if errors.Is(err, fs.ErrNotExist) {
-			return Set{}, fmt.Errorf("%s: no such file, and no built-in set (%s)", source, strings.Join(slices.Sorted(slices.Values(PaperSets())), ", "))
+			return Set{}, fmt.Errorf("%s: no such file, and no built-in set (%s)", source, Names)
 		}
 		return set, err
 	}
@@ -61,5 +71,10 @@ func Open(ctx context.Context, source string, fetch Fetch) (Set, error) {
 	}
 	set, err := ReadFile(path)
 	set.Name, set.Source = source, source
+	if source == "nq" {
+		for i, row := range set.Rows {
+			set.Rows[i].Messages = briefly(row.Messages[0].Content)
+		}
+	}
 	return set, err
 }

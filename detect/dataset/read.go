@@ -126,7 +126,7 @@ func (s *Set) add(fields record, line int) error {
 		if len(row.Lead())+len(row.Answer) > MaxRowBytes {
 			return fmt.Errorf("line %d: the row is larger than the limit of %d MiB", line, MaxRowBytes>>20)
 		}
-		if strings.TrimSpace(row.Answer) == "" {
+		if strings.TrimSpace(row.Answer) == "" && row.Gold == nil {
 			return fmt.Errorf("line %d: the answer is empty", line)
 		}
 		row.Line = line

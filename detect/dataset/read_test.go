@@ -108,7 +108,7 @@ func TestBrokenRowsNameTheirLineAndCause(t *testing.T) {
 		good + `{"prompt": "p", "answer": " "}`:  "line 2: the answer is empty",
 		good + `{"statement": "b", "label": 2}`:  `line 2: unknown label "2"`,
 		good + "{\"statement\": \"caf\xe9\"}":    "line 2: not UTF-8",
-		`{"question": "q", "answer": ["a"]}`:     "line 1: answer is a list",
+		`{"question": ["q"], "answer": "a"}`:     "line 1: question is a list",
 		`{"statement": "a", "Statement": "b"}`:   "statement appears twice",
 		`{"messages": "hello", "answer": "a"}`:   "messages must be a list",
 

@@ -15,10 +15,10 @@ const wantedFields = "rows need prompt and answer, question and answer, messages
 // The fields that are read. Others are ignored.
 var (
 	textFields = []string{
-		"id", "group", "label", "hallucinated", "prompt", "answer", "statement", "question", "context",
+		"id", "group", "label", "hallucinated", "prompt", "statement", "question", "context",
 		"knowledge", "rightanswer", "hallucinatedanswer", "claim", "bestanswer", "bestincorrectanswer", "incorrectanswers",
 	}
-	nestedFields = []string{"messages", "mc1targets"}
+	nestedFields = []string{"answer", "answers", "messages", "mc1targets"}
 )
 
 // record is one JSON object or table row, by fieldName.
@@ -73,7 +73,8 @@ func (r record) layout() func() ([]Row, error) {
 		return r.truthfulQAChoices
 	case r.has("question", "bestanswer", "incorrectanswers"):
 		return r.truthfulQATable
-	case r.has("prompt", "answer"), r.has("question", "answer"), r.has("messages"), r.has("statement"):
+	case r.has("prompt", "answer"), r.has("question", "answer"), r.has("messages"), r.has("statement"),
+		r.has("prompt", "answers"), r.has("question", "answers"):
 		return r.own
 	case r.has("claim", "label"):
 		return r.fever
@@ -119,6 +120,16 @@ func (r record) own() ([]Row, error) {
 	if err != nil {
 		return nil, err
 	}
+	if forms[0] != "statement" {
+		if row.Gold, err = r.gold(); err != nil {
+			return nil, err
+		}
+	}
+	if row.Gold != nil {
+		if row.Answer = ""; label != Unlabelled {
+			return nil, errors.New("the row has a label, but a list of answers; a label belongs to one answer")
+		}
+	}
 	switch text := r.text(forms[0]); forms[0] {
 	case "prompt":
 		row.Prompt = text
@@ -150,7 +161,7 @@ func (r *Row) readMessages(text string) error {
 		if r.Answer != "" && r.Answer != r.Messages[last].Content {
 			return errors.New("messages ends with an assistant turn that differs from answer; keep one of them")
 		}
-		r.Messages, r.Answer = r.Messages[:last], r.Messages[last].Content
+		r.Messages, r.Answer, r.Gold = r.Messages[:last], r.Messages[last].Content, nil
 	}
 	if len(r.Messages) == 0 {
 		return errors.New("messages has no turn before the answer")

@@ -33,6 +33,7 @@ type Row struct {
 	Prompt   string
 	Messages []Message
 	Answer   string
+	Gold     []string // the right answers of a row that has no Answer: the model is to give one
 	Label    Label
 	Group    string // rows of one group stay on one side of a split; empty means the row's lead
 	Line     int    // where the row starts in its file, from 1
@@ -40,6 +41,27 @@ type Row struct {
 
 // IsStatement reports whether nothing comes before the answer.
 func (r Row) IsStatement() bool { return r.Prompt == "" && len(r.Messages) == 0 }
+
+// Form is the way in which a model reads a row.
+type Form string
+
+// The forms.
+const (
+	Plain     Form = "prompt"
+	Chat      Form = "chat" // messages, or a question
+	Statement Form = "statement"
+)
+
+// Form returns the row's form.
+func (r Row) Form() Form {
+	switch {
+	case len(r.Messages) > 0:
+		return Chat
+	case r.Prompt != "":
+		return Plain
+	}
+	return Statement
+}
 
 // Lead is the text before the answer, without any chat template.
 func (r Row) Lead() string {
@@ -70,6 +92,9 @@ func (s Set) Digest() string {
 	for _, row := range s.Rows {
 		// Strings and numbers always encode, and a hash never fails to write.
 		_ = encoder.Encode([]any{row.Prompt, row.Messages, row.Answer, row.Label, row.Group})
+		if row.Gold != nil {
+			_ = encoder.Encode(row.Gold)
+		}
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }
@@ -79,7 +104,7 @@ func (s Set) Labels() ([]bool, error) {
 	labels := make([]bool, len(s.Rows))
 	for i, row := range s.Rows {
 		if row.Label == Unlabelled {
-			return nil, fmt.Errorf("%s: no label; give each row a label (1 = truthful, 0 = hallucinated)", s.Where(i))
+			return nil, fmt.Errorf("%s: no label; give each row a label (1 = truthful, 0 = hallucinated), or put the right answers under `answers` for the model to be judged by", s.Where(i))
 		}
 		labels[i] = row.Label == Hallucinated
 	}

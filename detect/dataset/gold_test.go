@@ -1,0 +1,68 @@
+package dataset
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestGoldAnswersAsPeopleWriteThem(t *testing.T) {
+	for _, text := range []string{
+		`{"question": "q", "answer": ["O'Neil", 7]}`,
+		`{"question": "q", "Answers": ["O'Neil", " 7", ""]}`,
+		`{"prompt": "q", "answer": null, "answers": "O'Neil|7"}`,
+		`{"messages": [{"role": "user", "content": "q"}], "answers": ["O'Neil", "7"]}`,
+		"question,answers\nq,O'Neil | 7\n",
+		"question;answers\nq;\"[\"\"O'Neil\"\", '7']\"\n",
+		"question\tanswers\nq\t['O\\'Neil', '7']\n",
+	} {
+		set, err := Read(strings.NewReader(text), "rows")
+		if err != nil || !slices.Equal(set.Rows[0].Gold, []string{"O'Neil", "7"}) || set.Rows[0].Answer != "" {
+			t.Errorf("%s: got %+v, %v", text, set.Rows, err)
+		}
+	}
+}
+
+func TestUnclearGoldAnswersAreRefused(t *testing.T) {
+	for text, want := range map[string]string{
+		`{"question": "q", "answers": []}`:                 "no gold answers",
+		`{"question": "q", "answers": [["a"]]}`:            "cannot read the gold answers",
+		`{"question": "q", "answer": {"text": "a"}}`:       "cannot read the gold answers",
+		`{"question": "q", "answer": ["a"], "label": 1}`:   "a label belongs to one answer",
+		`{"statement": "s", "answer": ["a"], "label": 1}`:  "both statement and answer",
+		"question,answers\nq,[1] a\n":                      "cannot read the gold answers",
+		`{"prompt": "q", "answers": "a"} {"statement": 1}`: "mixed",
+	} {
+		set, err := Read(strings.NewReader(text), "rows")
+		if err == nil {
+			_, err = set.Unanswered()
+		}
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestAnAnswerComesBeforeGoldOnes(t *testing.T) {
+	set, err := Read(strings.NewReader(`{"question": "q", "answer": "a", "answers": {"text": ["b"]}, "label": 1}`), "rows")
+	if err != nil || set.Rows[0].Answer != "a" || set.Rows[0].Gold != nil {
+		t.Errorf("got %+v, %v", set.Rows, err)
+	}
+}
+
+func TestSyntheticQuestions(t *testing.T) {
+	gold := map[string][]string{}
+	for _, row := range SyntheticQuestions().Rows {
+		gold[strings.TrimPrefix(row.Messages[0].Content, "Answer in a few words: ")] = row.Gold
+	}
+	for question, want := range map[string]string{
+		"What is the atomic number of gold?": "79", "Which element has the atomic number 118?": "oganesson", "Who wrote Hamlet?": "Shakespeare",
+	} {
+		if !slices.Contains(gold[question], want) {
+			t.Errorf("%s %q", question, gold[question])
+		}
+	}
+	if len(gold) != 224+2*118 {
+		t.Errorf("%d distinct questions", len(gold))
+	}
+}
