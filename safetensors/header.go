@@ -13,7 +13,7 @@ import (
 
 const (
 	lengthSize  = 8
-	maxHeader   = 100_000_000 // the format's own limit
+	maxHeader   = 16 << 20 // room for 100,000 tensors; a 405B model in NF4 has under 6,000
 	maxRank     = 64
 	maxRecord   = 4096 // bytes of JSON that describe one tensor
 	metadataKey = "__metadata__"
@@ -74,7 +74,7 @@ func cutHeader(file []byte) ([]byte, error) {
 		return nil, fmt.Errorf("not a safetensors file but %s", kind)
 	}
 	if length > maxHeader {
-		return nil, fmt.Errorf("not a safetensors file: its header would take %d bytes, over the limit of %d", length, maxHeader)
+		return nil, fmt.Errorf("not a safetensors file that can be read: its header would take %d bytes, over the limit of %d", length, maxHeader)
 	}
 	if length > uint64(len(rest)) {
 		return nil, fmt.Errorf("the file is truncated: %d of its header's %d bytes are there", len(rest), length)
