@@ -7,130 +7,178 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"path/filepath"
 	"strings"
-	"unicode/utf8"
-
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
-// Input past these sizes is refused.
+// Input past these sizes is refused. The first two bound a [Set]; a [Stream] may be of any length.
 const (
 	MaxFileBytes = 1 << 30 // after decompression
+	MaxFileRows  = 2_000_000
 	MaxRowBytes  = 1 << 20 // the text of one row
+
+	maxRecordBytes = 16 << 20 // one row as written, with its escapes and ignored fields
+	maxGapBytes    = 64 << 20 // text without a row; a spreadsheet may save a million blank ones
 )
 
-// ReadFile reads JSON Lines, a JSON array, CSV or TSV, plain or ending in .gz or .zst.
+// ReadFile reads JSON Lines, a JSON array, CSV or TSV, plain or compressed with gzip or zstd.
 func ReadFile(path string) (Set, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return Set{}, err
 	}
 	defer file.Close()
+	if info, err := file.Stat(); err == nil && info.Size() > MaxFileBytes {
+		return Set{}, fmt.Errorf("%s: %w", path, errFileSize)
+	}
 	return Read(file, path)
 }
 
-// Read is ReadFile for a stream. The name's extension tells the compression.
+// Read collects the rows that [Stream] gives.
 func Read(input io.Reader, name string) (Set, error) {
 	set := Set{Source: name}
-	if err := set.read(input); err != nil {
-		return Set{}, fmt.Errorf("%s: %w", name, err)
+	set.Name, _ = splitName(name)
+	hash := sha256.New()
+	for row, err := range stream(io.TeeReader(input, hash), name, &set.Unverifiable, MaxFileBytes) {
+		if err != nil {
+			return Set{}, err
+		}
+		if len(set.Rows) == MaxFileRows {
+			return Set{}, fmt.Errorf("%s: more than the limit of %d rows", name, MaxFileRows)
+		}
+		set.Rows = append(set.Rows, row)
 	}
+	set.SHA256 = hex.EncodeToString(hash.Sum(nil))
 	return set, nil
 }
 
-func (s *Set) read(input io.Reader) error {
-	hash := sha256.New()
-	input = io.TeeReader(input, hash)
-	name := filepath.Base(s.Source)
-	switch strings.ToLower(filepath.Ext(name)) {
-	case ".gz":
-		reader, err := gzip.NewReader(input)
-		if err != nil {
-			return err
-		}
-		input, name = reader, trimExtension(name)
-	case ".zst":
-		reader, err := zstd.NewReader(input, zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return err
-		}
-		defer reader.Close()
-		input, name = reader, trimExtension(name)
+// Stream gives the rows of any form that [ReadFile] takes one at a time, in bounded memory, each as
+// soon as it has arrived. An error ends it, and input without a row is one. The name is for
+// messages; its extension, or else the first character, tells JSON from a table.
+// Unless it is nil, *unverifiable counts the FEVER claims left out, as in a [Set].
+func Stream(input io.Reader, name string, unverifiable *int) iter.Seq2[Row, error] {
+	if unverifiable == nil {
+		unverifiable = new(int)
 	}
-	text, err := readText(input)
+	return stream(input, name, unverifiable, unlimited)
+}
+
+// emitter takes the record that starts at a line.
+type emitter func(fields record, line int) error
+
+var errStopped = errors.New("the caller wants no more rows")
+
+func stream(input io.Reader, name string, unverifiable *int, limit int64) iter.Seq2[Row, error] {
+	return func(yield func(Row, error) bool) {
+		_, extension := splitName(name)
+		found := false
+		err := parse(input, extension, limit, func(fields record, line int) error {
+			rows, err := checkedRows(fields)
+			if errors.Is(err, errUnverifiable) {
+				*unverifiable++
+				return nil
+			}
+			if err != nil {
+				return lineError{line, err}
+			}
+			for _, row := range rows {
+				if row.Line, found = line, true; !yield(row, nil) {
+					return errStopped
+				}
+			}
+			return nil
+		})
+		if err == nil && !found {
+			err = errors.New("no rows")
+		}
+		if err != nil && !errors.Is(err, errStopped) {
+			yield(Row{}, fmt.Errorf("%s: %w", name, err))
+		}
+	}
+}
+
+func parse(input io.Reader, extension string, limit int64, emit emitter) error {
+	plain, err := decompressed(input)
 	if err != nil {
 		return err
 	}
-	s.Name, s.SHA256 = trimExtension(name), hex.EncodeToString(hash.Sum(nil))
-
+	defer plain.Close()
+	source := newSource(plain, limit)
 	parse := parseTable
-	if isJSON(text, strings.ToLower(filepath.Ext(name))) {
+	if isJSON(source, extension) {
 		parse = parseJSON
 	}
-	if err := parse(text, s.add); err != nil {
-		return err
-	}
-	if len(s.Rows) == 0 {
-		return errors.New("no rows")
-	}
-	return nil
+	return parse(source, func(fields record, line int) error {
+		source.gap = 0
+		return emit(fields, line)
+	})
 }
 
-func trimExtension(name string) string { return strings.TrimSuffix(name, filepath.Ext(name)) }
+// ParseRow reads one JSON object, such as a request's, as a line of a file is read.
+func ParseRow(object []byte) (Row, error) {
+	fields, err := parseObject(newSource(bytes.NewReader(object), unlimited))
+	if located := (lineError{}); errors.As(err, &located) {
+		err = located.cause
+	}
+	if err != nil {
+		return Row{}, err
+	}
+	rows, err := checkedRows(fields)
+	if err != nil {
+		return Row{}, err
+	}
+	if len(rows) != 1 {
+		return Row{}, fmt.Errorf("this benchmark's layout holds %d answers; give each a row with prompt and answer", len(rows))
+	}
+	return rows[0], nil
+}
 
-func isJSON(text []byte, extension string) bool {
+// splitName returns a path's last element without its extensions, and the extension that tells the form.
+func splitName(path string) (stem, extension string) {
+	cut := func(name string) (string, string) {
+		return strings.TrimSuffix(name, filepath.Ext(name)), strings.ToLower(filepath.Ext(name))
+	}
+	if stem, extension = cut(filepath.Base(path)); extension == ".gz" || extension == ".zst" {
+		return cut(stem)
+	}
+	return stem, extension
+}
+
+func isJSON(source *source, extension string) bool {
 	switch extension {
 	case ".json", ".jsonl", ".ndjson":
 		return true
 	case ".csv", ".tsv":
 		return false
 	}
-	text = bytes.TrimSpace(text)
-	return len(text) == 0 || text[0] == '{' || text[0] == '['
+	first, err := source.peek()
+	return err != nil || first == '{' || first == '['
 }
 
-// readText returns UTF-8 without a byte-order mark.
-func readText(input io.Reader) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(input, unicode.BOMOverride(transform.Nop)), MaxFileBytes+1))
+// checkedRows returns a record's rows, each with an answer and within the limit.
+func checkedRows(fields record) ([]Row, error) {
+	rows, err := fields.rows()
 	if err != nil {
 		return nil, err
 	}
-	if len(text) > MaxFileBytes {
-		return nil, fmt.Errorf("larger than the limit of %d MiB", MaxFileBytes>>20)
-	}
-	number := 0
-	for line := range bytes.Lines(text) {
-		if number++; !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("line %d: not UTF-8 text; save the file as CSV or JSON in UTF-8", number)
-		}
-	}
-	return text, nil
-}
-
-// add appends the rows of the record that starts at a line.
-func (s *Set) add(fields record, line int) error {
-	rows, err := fields.rows()
-	if errors.Is(err, errUnverifiable) {
-		s.Unverifiable++
-		return nil
-	}
-	if err != nil {
-		return fmt.Errorf("line %d: %w", line, err)
-	}
 	for _, row := range rows {
 		if len(row.Lead())+len(row.Answer) > MaxRowBytes {
-			return fmt.Errorf("line %d: the row is larger than the limit of %d MiB", line, MaxRowBytes>>20)
+			return nil, fmt.Errorf("the row is larger than the limit of %d MiB", MaxRowBytes>>20)
 		}
-		if strings.TrimSpace(row.Answer) == "" && row.Gold == nil {
-			return fmt.Errorf("line %d: the answer is empty", line)
+		if strings.TrimSpace(row.Answer) == "" && len(row.Gold) == 0 {
+			return nil, errors.New("the answer is empty")
 		}
-		row.Line = line
-		s.Rows = append(s.Rows, row)
 	}
-	return nil
+	return rows, nil
 }
+
+// lineError places a fault in the input.
+type lineError struct {
+	line  int
+	cause error
+}
+
+func (e lineError) Error() string { return fmt.Sprintf("line %d: %v", e.line, e.cause) }
+func (e lineError) Unwrap() error { return e.cause }
