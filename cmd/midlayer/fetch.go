@@ -12,12 +12,13 @@ import (
 
 const defaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
-// hubClient announces each download and shows its progress.
+// hubClient announces each host before it is contacted, and each download with its progress.
 func hubClient(console *console) (*hub.Client, error) {
 	client, err := hub.FromEnvironment()
 	if err != nil {
 		return nil, err
 	}
+	client.Contact = func(host, name string) { console.notef("contacting %s for %s", host, name) }
 	announced := map[string]bool{}
 	client.Progress = func(p hub.Progress) {
 		task := "downloading " + p.Name

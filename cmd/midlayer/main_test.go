@@ -65,7 +65,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	if fmt.Sprint(err) != "exit status "+args[0] {
 		ts.Fatalf("got %v, want exit status %s", err, args[0])
 	}
-	stderr := ts.ReadFile("stderr")
+	stderr := announcement.ReplaceAllString(ts.ReadFile("stderr"), "")
 	if !strings.HasPrefix(stderr, "midlayer: ") || strings.Count(stderr, "\n") != 1 || !strings.Contains(stderr, args[1]) || ts.ReadFile("stdout") != "" {
 		ts.Fatalf("want only one line, with %q", args[1])
 	}

@@ -77,13 +77,19 @@ func (r *repository) guessListing(commit string) listing {
 	return files
 }
 
-// remember records a finished download for offline use. Doing so last keeps the revision on the
-// previous complete copy until then. Failures are ignored, because a read-only cache is usable.
-func (r *repository) remember(commit string, files listing) {
-	if files.hashed() && r.readListing(commit) == nil {
-		text, _ := json.MarshalIndent(savedListing{listingFormat, files}, "", " ")
-		_ = replaceFile(r.path("trees", commit+".json"), text)
+// saveListing must succeed before a file is downloaded, or guessListing could take the files that
+// arrived before a cut for all there are.
+func (r *repository) saveListing(commit string, files listing) error {
+	if !files.hashed() || r.readListing(commit) != nil {
+		return nil
 	}
+	text, _ := json.MarshalIndent(savedListing{listingFormat, files}, "", " ")
+	return replaceFile(r.path("trees", commit+".json"), text)
+}
+
+// saveRef records a finished download for offline use. Doing so last keeps the revision on the
+// previous complete copy until then. Failures are ignored, because a read-only cache is usable.
+func (r *repository) saveRef(commit string) {
 	if r.readRef() != commit {
 		_ = replaceFile(r.path("refs", r.revision), []byte(commit))
 	}

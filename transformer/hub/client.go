@@ -32,7 +32,11 @@ type Client struct {
 	// How long a server may stay silent in a look-up and in a download. Zero means 10 and 30 seconds.
 	LookupTimeout, DownloadTimeout time.Duration
 
-	// Progress, if set, is called often while a call downloads, from one goroutine at a time.
+	// Contact, if set, is called before a call's first request to each host, those that it is
+	// redirected to included, with the name of the model or file.
+	Contact func(host, name string)
+	// Progress, if set, is called often while a call downloads. Within a call, it and Contact are
+	// called from one goroutine at a time.
 	Progress func(Progress)
 
 	// Tests set these.

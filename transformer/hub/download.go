@@ -35,8 +35,11 @@ func (c *Client) File(ctx context.Context, address, sha256Hex, folder string) (s
 		return "", fmt.Errorf("%s: %q is not a SHA-256", name, sha256Hex)
 	}
 	d.path, d.lockPath = filepath.Join(folder, d.hash, name), filepath.Join(folder, d.hash+".lock")
-	if d.present() {
+	if d.present(ctx) {
 		return d.path, nil
+	}
+	if err := ctx.Err(); err != nil {
+		return "", err
 	}
 	if c.Offline {
 		return "", fmt.Errorf("%s is not cached, and HF_HUB_OFFLINE forbids a download", name)
@@ -66,7 +69,7 @@ func (d download) newHash() hash.Hash {
 
 // present reports whether the file is in place. Blobs are trusted by name and size, as they are
 // too large to hash at every start; a file of unknown size is hashed.
-func (d download) present() bool {
+func (d download) present(ctx context.Context) bool {
 	if d.size != unknownSize {
 		return hasSize(d.path, d.size)
 	}
@@ -76,8 +79,21 @@ func (d download) present() bool {
 	}
 	defer file.Close()
 	sum := d.newHash()
-	_, err = io.Copy(sum, file)
+	_, err = hashFile(ctx, sum, file)
 	return err == nil && hex.EncodeToString(sum.Sum(nil)) == d.hash
+}
+
+// hashFile reads in pieces, so that gigabytes on the disk do not delay an interruption.
+func hashFile(ctx context.Context, sum hash.Hash, file *os.File) (length int64, err error) {
+	for ctx.Err() == nil {
+		count, err := io.CopyN(sum, file, 1<<20)
+		if length += count; err == io.EOF {
+			return length, nil
+		} else if err != nil {
+			return length, err
+		}
+	}
+	return length, ctx.Err()
 }
 
 // download puts the file in place, unless another process does so first.
@@ -97,7 +113,7 @@ func (s *session) download(ctx context.Context, d download) error {
 	default:
 		defer lock.Close()
 	}
-	if d.present() {
+	if d.present(ctx) {
 		s.report(max(d.size, 0), 0, 0)
 	} else if err := s.transfer(ctx, d, partial); err != nil {
 		return err
@@ -120,7 +136,7 @@ func (s *session) transfer(ctx context.Context, d download, partial string) erro
 		err = file.Sync()
 	}
 	if err = cmp.Or(err, file.Close()); err != nil {
-		if r.length == 0 {
+		if hasSize(partial, 0) {
 			os.Remove(partial)
 		}
 		return err

@@ -109,7 +109,7 @@ func (r *repository) resolve(ctx context.Context) (Snapshot, error) {
 	if err := r.complete(ctx, commit, files); err != nil {
 		return Snapshot{}, r.explain(err)
 	}
-	r.remember(commit, files)
+	r.saveRef(commit)
 	return Snapshot{Folder: r.snapshotPath(commit, ""), Commit: commit}, nil
 }
 
@@ -174,12 +174,16 @@ func (r *repository) missing(commit string, files listing, names []string) []str
 
 // complete downloads what the snapshot lacks, in two rounds if an index must first name the shards.
 func (r *repository) complete(ctx context.Context, commit string, files listing) error {
+	unsaved := r.saveListing(commit, files)
 	for range 2 {
 		needed, err := r.needed(commit, files)
 		if err != nil {
 			return err
 		}
 		missing := r.missing(commit, files, needed)
+		if len(missing) > 0 && unsaved != nil {
+			return unsaved
+		}
 		for _, name := range missing {
 			r.report(0, files[name].Size, 0)
 		}

@@ -275,3 +275,19 @@ func TestTokenGoesOnlyToTheEndpoint(t *testing.T) {
 		t.Errorf("%d requests to the second server, want one for each shard", elsewhere)
 	}
 }
+
+func TestAnnouncesEachHostBeforeContact(t *testing.T) {
+	h := newFakeHub(t)
+	c := h.client(t)
+	var announced []string
+	c.Contact = func(host, name string) {
+		if name != modelName || slices.ContainsFunc(h.seen("/"), func(r *http.Request) bool { return r.Host == host }) {
+			t.Errorf("announced %s for %s, or after a request", host, name)
+		}
+		announced = append(announced, "http://"+host)
+	}
+	h.mustGet(t, c, modelName)
+	if want := []string{h.api.URL, h.store.URL}; !slices.Equal(announced, want) {
+		t.Errorf("announced %q, want %q", announced, want)
+	}
+}

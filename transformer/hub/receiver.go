@@ -25,7 +25,7 @@ type receiver struct {
 
 // receive carries on from what the file holds until it matches its hash.
 func (r *receiver) receive(ctx context.Context) (err error) {
-	if r.length, err = io.Copy(r.sum, r.file); err != nil {
+	if r.length, err = hashFile(ctx, r.sum, r.file); err != nil {
 		return err
 	}
 	r.report(r.length, 0, 0)

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,6 +33,7 @@ type session struct {
 	mutex    sync.Mutex
 	progress Progress
 	waiters  int
+	hosts    []string // announced so far
 }
 
 func (c *Client) hubSession(name string) (*session, error) {
@@ -65,9 +67,19 @@ func (s *session) report(done, total int64, waiters int) {
 	}
 }
 
-// RoundTrip adds the token hop by hop. net/http's own rule would pass it on to subdomains and
-// other ports, and the Hub redirects to its subdomains.
+func (s *session) announce(host string) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.Contact != nil && !slices.Contains(s.hosts, host) {
+		s.hosts = append(s.hosts, host)
+		s.Contact(host, s.progress.Name)
+	}
+}
+
+// RoundTrip carries every request, redirects too. It adds the token hop by hop: net/http's own rule
+// would pass it on to subdomains and other ports, and the Hub redirects to its subdomains.
 func (s *session) RoundTrip(request *http.Request) (*http.Response, error) {
+	s.announce(request.URL.Host)
 	if s.Token != "" && s.endpoint != nil && request.URL.Scheme == s.endpoint.Scheme && request.URL.Host == s.endpoint.Host {
 		request = request.Clone(request.Context())
 		request.Header.Set("Authorization", "Bearer "+s.Token)
