@@ -26,6 +26,7 @@ var commands = []command{
 	benchCommand,
 	selftestCommand,
 	kernelsCommand,
+	versionCommand,
 }
 
 type command struct {

@@ -9,6 +9,9 @@ import (
 	"github.com/ebitengine/purego"
 )
 
+// Supported reports whether this build can load NVIDIA's driver.
+const Supported = true
+
 func load() (library, error) {
 	// WSL and some container runtimes mount the driver outside the loader's path.
 	return loadFirst("libcuda.so.1", "/usr/lib/wsl/lib/libcuda.so.1", "/usr/local/nvidia/lib64/libcuda.so.1")

@@ -9,6 +9,9 @@ import (
 	"golang.org/x/sys/windows"
 )
 
+// Supported reports whether this build can load NVIDIA's driver.
+const Supported = true
+
 func load() (library, error) {
 	// Only System32 is searched, so a file in the working folder cannot pose as the driver.
 	handle, err := windows.LoadLibraryEx("nvcuda.dll", 0, windows.LOAD_LIBRARY_SEARCH_SYSTEM32)
