@@ -155,10 +155,17 @@ func (l *ledger) Embed(dst tensor.Tensor, _ tensor.Table, ids tensor.Tensor, _ t
 func (l *ledger) Write(dst tensor.Tensor, _ []float32)       { l.note("write", dst) }
 func (l *ledger) WriteInts(dst tensor.Tensor, _ []int32)     { l.note("write", dst) }
 func (l *ledger) Read(_ []float32, src tensor.Tensor)        { l.note("read", src) }
-func (l *ledger) ReadInts(_ []int32, src tensor.Tensor)      { l.note("read", src) }
 func (l *ledger) Norm(dst, src tensor.Tensor, _ tensor.Norm) { l.note("compute", dst, src) }
 func (l *ledger) LogProbs(dst, logits, targets tensor.Tensor) {
 	l.note("compute", dst, logits, targets)
+}
+
+// ReadInts gives every draw a token of its own, so that no samples share a step.
+func (l *ledger) ReadInts(dst []int32, src tensor.Tensor) {
+	for i := range dst {
+		dst[i] = int32(i)
+	}
+	l.note("read", src)
 }
 
 func (l *ledger) MatMul(dst, src tensor.Tensor, _ tensor.Linear, _ tensor.WriteMode) {

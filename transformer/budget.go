@@ -33,6 +33,10 @@ func (b budget) fit(parts int, itemBytes int64, most int) int {
 	return int(max(min(b.free/int64(parts)/itemBytes, int64(most)), 1))
 }
 
+// stepTokens is the size of a step of generation. The cache is what limits a small device, so steps
+// are a quarter of a chunk, which still keeps the matmuls busy, and the cache gets all that they leave.
+func (b budget) stepTokens() int { return max(b.chunk/4, min(b.chunk, tile/2)) }
+
 // chunkFor returns the size that cuts tokens into the fewest chunks, of about equal size.
 func (b budget) chunkFor(tokens int) int {
 	chunks := ceilDiv(tokens, b.chunk)

@@ -3,6 +3,7 @@ package transformer
 import (
 	"errors"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -86,7 +87,7 @@ func TestWorkThatCannotFitIsAnError(t *testing.T) {
 func TestDecodingStepsCanBeReplayed(t *testing.T) {
 	m, backend := hollow(t, "llama-8b", 80<<30)
 	_, prompts := studyRows(2, 20)
-	settings := Generation{MaxTokens: 4, Samples: 3, Hooks: Hooks{Hidden: []HiddenHook{{[]int{16, 32}, Last}}}}
+	settings := Generation{MaxTokens: 5, Samples: 3, Hooks: Hooks{Hidden: []HiddenHook{{[]int{16, 32}, Last}, {[]int{8}, EveryToken}}}}
 	backend.tracing = true
 	generate(t, m, prompts, settings)
 	step, allocated := backend.steps[1], backend.allocated
@@ -106,6 +107,29 @@ func TestDecodingStepsCanBeReplayed(t *testing.T) {
 	}
 	if backend.allocated != allocated {
 		t.Errorf("the second call made %d allocations", backend.allocated-allocated)
+	}
+}
+
+func TestBatcherStepsCanBeReplayed(t *testing.T) {
+	m, backend := hollow(t, "llama-8b", 7<<30)
+	rows, prompts := studyRows(3, 20)
+	b := newBatcher(t, m, Batching{Hooks: Hooks{Hidden: []HiddenHook{{[]int{16}, EveryToken}}, LogProbs: true}})
+	for i, prompt := range prompts {
+		submit(t, t.Context(), b, Request{Prompt: prompt, MaxTokens: 1000, Sampling: tensor.Sampling{Temperature: float32(i % 2)}})
+	}
+	fixture.Must(t, b.Step())
+	var first [][]string
+	for i := range 2 * pageTokens {
+		backend.tracing, backend.steps = true, nil
+		allocated := backend.allocated
+		fixture.Must(t, b.Step())
+		if backend.tracing = false; i == 0 {
+			first = backend.steps
+		}
+		if !reflect.DeepEqual(backend.steps, first) || backend.allocated != allocated {
+			t.Fatalf("step %d differs from the first", i+1)
+		}
+		forward(t, m, rows[:1+i%3], studyHooks(&m.Config))
 	}
 }
 

@@ -67,13 +67,13 @@ func (m *Model) predict(logits, residual, normed tensor.Tensor) {
 }
 
 // newChunk returns the working tensors for up to size tokens, without a residual or a plan.
-func (m *Model) newChunk(size int) chunk {
+func (m *Model) newChunk(arena *scratch.Arena, size int) chunk {
 	config := &m.Config
 	return chunk{
-		normed:   m.scratch.Tensor("normed", tensor.Operand, size, config.Hidden),
-		qkv:      m.scratch.Tensor("qkv", tensor.Float32, size, config.Heads.Cols()),
-		attended: m.scratch.Tensor("attended", tensor.Operand, size, config.Heads.Query*config.Heads.Dim),
-		inner:    m.scratch.Tensor("inner", tensor.Operand, size, config.Inner),
+		normed:   arena.Tensor("normed", tensor.Operand, size, config.Hidden),
+		qkv:      arena.Tensor("qkv", tensor.Float32, size, config.Heads.Cols()),
+		attended: arena.Tensor("attended", tensor.Operand, size, config.Heads.Query*config.Heads.Dim),
+		inner:    arena.Tensor("inner", tensor.Operand, size, config.Inner),
 	}
 }
 

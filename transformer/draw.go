@@ -1,218 +1,142 @@
 package transformer
 
 import (
-	"context"
-	"fmt"
+	"cmp"
 	"slices"
 
 	"github.com/midlayer/midlayer/tensor"
 )
 
-// drawing runs the steps of one call of Generate. A step is one chunk through every block.
-type drawing struct {
-	*Model
-	scheduler
-	settings *Generation
-	stop     []int32
-	results  [][]Sample
-	finished int // samples
+// headDraws is a step's draws: one for each sample that is at its stream's end and goes on.
+type headDraws struct {
+	draws   []drawer // those with equal settings side by side
+	firsts  []int    // by running stream, the place of its first sample's draw
+	rows    []int32  // of the step, for each draw
+	inPlace bool     // rows is 0, 1, 2 ...
+	keys    []int32
+	tokens  []int32
+	scores  []float32 // a log-probability and an entropy for each
 
-	chunk            chunk
-	caches           []tensor.Cache
-	ids, keys, drawn tensor.Tensor
-	logits           tensor.Tensor
-	tokens           []int32 // drawn in the last step
-
-	layers []int           // that hooks ask for, hook after hook
-	states []tensor.Tensor // for each of those, every stream's state in the last step
-	each   selection       // copies the streams' rows
+	rowsTensor, keysTensor, tokensTensor, scoresTensor, gathered, logits tensor.Tensor
 }
 
-// draw generates all samples. Its hooks are hidden states pooled by Last.
-func (m *Model) draw(ctx context.Context, prompts [][]int32, settings *Generation) ([][]Sample, error) {
-	defer m.scratch.Trim()
-	d := &drawing{Model: m, settings: settings, results: make([][]Sample, len(prompts))}
-	d.scheduler = scheduler{prompts: prompts, samples: settings.Samples, seed: settings.Seed, sampleSpan: settings.MaxTokens}
-	for i := range d.results {
-		d.results[i] = make([]Sample, settings.Samples)
-	}
-	if !settings.IgnoreStop {
-		d.stop = slices.Concat(m.Config.StopTokens, settings.Stop)
-	}
-	for _, hook := range settings.Hooks.Hidden {
-		d.layers = append(d.layers, hook.Layers...)
-	}
-	if len(d.layers) > 0 {
-		d.sampleSpan++ // the last token drawn is fed too, for its state
-	}
-	if err := d.allocate(); err != nil {
-		return nil, err
-	}
-	for d.next() {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		if err := d.step(); err != nil {
-			return nil, err
-		}
-		if err := d.collect(); err != nil {
-			return nil, err
-		}
-	}
-	return d.results, nil
+// drawer is a running stream that draws.
+type drawer struct {
+	*stream
+	index int
 }
 
-// allocate sizes the steps and the cache to the work and to the device.
-func (d *drawing) allocate() error {
-	stem := stemLength(d.prompts)
-	lengths, tokens := make([]int, len(d.prompts)), stem
-	for i, prompt := range d.prompts {
-		lengths[i] = len(prompt) - 1 - stem
-		tokens += lengths[i] + d.samples
+func (b *Batcher) allocateHead(logitRows int) {
+	h, config, size := &b.head, &b.model.Config, b.maxSamples
+	h.rowsTensor = b.arena.Tensor("draw rows", tensor.Int32, size, 1)
+	h.keysTensor = b.arena.Tensor("keys", tensor.Int32, size, 2)
+	h.tokensTensor = b.arena.Tensor("drawn", tensor.Int32, size, 1)
+	h.gathered = b.arena.Tensor("pooled", tensor.Float32, size, config.Hidden)
+	h.logits = b.arena.Tensor("logits", tensor.Float32, logitRows, config.Vocabulary)
+	h.firsts, h.tokens = make([]int, size), make([]int32, size)
+	if b.hooks.LogProbs {
+		h.scoresTensor, h.scores = b.arena.Tensor("scores", tensor.Float32, size, 2), make([]float32, 2*size)
 	}
-	slices.Sort(lengths)
-	longest := stem + lengths[len(lengths)-1] + d.sampleSpan
-	if err := d.reachPosition(longest); err != nil {
-		return err
-	}
+}
 
-	// The cache is what limits a small device, so steps are a quarter of a chunk, which still keeps
-	// the matmuls busy, and the cache gets all that they leave.
-	budget, width := d.newBudget(), d.Config.Hidden
-	d.maxTokens = min(max(budget.chunk/4, min(budget.chunk, tile/2)), tokens)
-	// Waves of equal size leave no small one for last.
-	samples := len(d.prompts) * d.samples
-	waves := ceilDiv(samples, budget.fit(16, 4*int64(width*max(len(d.layers), 1)), d.maxTokens))
-	d.maxStreams = ceilDiv(samples, waves)
-	d.chunk = d.newChunk(d.maxTokens)
-	d.chunk.residual = d.scratch.Tensor("residual", tensor.Float32, d.maxTokens, width)
-	d.ids = d.scratch.Tensor("ids", tensor.Int32, d.maxTokens, 1)
-	d.keys = d.scratch.Tensor("keys", tensor.Int32, d.maxStreams, 2)
-	d.drawn = d.scratch.Tensor("drawn", tensor.Int32, d.maxStreams, 1)
-	d.logits = d.scratch.Tensor("logits", tensor.Float32, min(budget.logitRows, d.maxStreams), d.Config.Vocabulary)
-	d.tokens = make([]int32, d.maxStreams)
-	for i := range d.layers {
-		d.states = append(d.states, d.scratch.Tensor(fmt.Sprint("states ", i), tensor.Float32, d.maxStreams, width))
-	}
-	rows := make([]int32, d.maxStreams)
-	for i := range rows {
-		rows[i] = int32(i)
-	}
-	d.each = selectEach(rows)
-	d.each.upload(d.scratch, "streams")
+func compareSampling(a, b drawer) int {
+	x, y := &a.Sampling, &b.Sampling
+	return cmp.Or(cmp.Compare(x.Temperature, y.Temperature), cmp.Compare(x.TopP, y.TopP), cmp.Compare(x.TopK, y.TopK))
+}
 
-	// Room for every stream, and for as many of the longest prompts as they usually span.
-	wanted := stem + d.maxStreams*d.sampleSpan
-	for _, length := range lengths[max(len(lengths)-2*(d.maxStreams/d.samples+1), 0):] {
-		wanted += length
+func (b *Batcher) uploadDraws() {
+	h := &b.head
+	clear(h.draws)
+	h.draws, h.rows, h.keys, h.inPlace = h.draws[:0], h.rows[:0], h.keys[:0], true
+	mixed := false
+	for i, t := range b.running[:len(b.ends)] {
+		if !t.closing {
+			h.draws = append(h.draws, drawer{t, i})
+			mixed = mixed || t.Sampling != h.draws[0].Sampling
+		}
 	}
-	slots := max(d.newBudget().fit(1, int64(len(d.blocks))*d.scratch.SlotBytes(), wanted), longest)
-	d.caches = d.scratch.Caches(len(d.blocks), slots)
-	d.stem.span.Len, d.free = stem, freeSlots{{Slot: stem, Len: slots - stem}}
-	if err := d.scratch.Err(); err != nil {
-		return fmt.Errorf("generating with a cache of %d tokens: %w", slots, err)
+	if mixed {
+		slices.SortStableFunc(h.draws, compareSampling)
+	}
+	for _, d := range h.draws {
+		h.firsts[d.index] = len(h.rows)
+		for _, sample := range d.samples {
+			key, row := d.drawKey(sample), b.ends[d.index]
+			h.inPlace = h.inPlace && int(row) == len(h.rows)
+			h.rows, h.keys = append(h.rows, row), append(h.keys, int32(key), int32(key>>32))
+		}
+	}
+	if count := len(h.rows); count > 0 {
+		b.model.backend.WriteInts(h.keysTensor.Slice(0, count), h.keys)
+		if !h.inPlace {
+			b.model.backend.WriteInts(h.rowsTensor.Slice(0, count), h.rows)
+		}
+	}
+}
+
+// draw follows the last block. The tokens arrive with the backend's next Sync.
+func (b *Batcher) draw(c *chunk) error {
+	h, backend, count := &b.head, b.model.backend, len(b.head.rows)
+	if count == 0 {
+		return nil
+	}
+	residual := c.residual
+	if !h.inPlace {
+		residual = b.gather(h.gathered, residual, h.rowsTensor.Slice(0, count))
+	}
+	for from, to := range pieces(0, count, h.logits.Rows) {
+		logits := h.logits.Slice(0, to-from)
+		b.model.predict(logits, residual.Slice(from, to), b.chunk.normed)
+		h.sample(backend, logits, from)
+		if b.hooks.LogProbs {
+			if err := h.score(backend, logits, from); err != nil {
+				return err
+			}
+		}
+	}
+	if !b.hooks.LogProbs {
+		backend.ReadInts(h.tokens[:count], h.tokensTensor.Slice(0, count))
 	}
 	return nil
 }
 
-// step runs what the scheduler planned. Writes come first and reads last, so that a device can
-// replay the operations between them as one graph.
-func (d *drawing) step() error {
-	backend, count, streams := d.backend, len(d.scheduler.ids), len(d.streams)
-	ids := d.ids.Slice(0, count)
-	backend.WriteInts(ids, d.scheduler.ids)
-	if streams > 0 {
-		backend.WriteInts(d.keys.Slice(0, streams), d.scheduler.keys)
+// sample makes the draws whose logits these are, with one operation for each setting among them.
+func (h *headDraws) sample(backend tensor.Backend, logits tensor.Tensor, first int) {
+	from := first
+	for i, d := range h.draws {
+		to := min(h.firsts[d.index]+len(d.samples), first+logits.Rows)
+		if to > from && (i+1 == len(h.draws) || h.draws[i+1].Sampling != d.Sampling) {
+			backend.Sample(h.tokensTensor.Slice(from, to), logits.Slice(from-first, to-first), h.keysTensor.Slice(from, to), d.Sampling)
+			from = to
+		}
 	}
-	c := d.chunk.over(d.chunk.residual.Slice(0, count), d.scratch.Plan(0, d.runs))
-	if err := d.scratch.Err(); err != nil {
+}
+
+// score finds how likely the drawn tokens were. It looks at them first, because a failed draw is no
+// token, and as a target would fail the whole step.
+func (h *headDraws) score(backend tensor.Backend, logits tensor.Tensor, from int) error {
+	to := from + logits.Rows
+	tokens, targets, scores := h.tokens[from:to], h.tokensTensor.Slice(from, to), h.scoresTensor.Slice(from, to)
+	backend.ReadInts(tokens, targets)
+	if err := backend.Sync(); err != nil {
 		return err
 	}
-
-	backend.Embed(c.residual, d.embedding, ids, tensor.Store)
-	d.keepStates(0, c.residual)
-	for i := range d.blocks {
-		b := &d.blocks[i]
-		d.project(b, &c, d.caches[i])
-		d.attend(b, &c, d.caches[i])
-		d.feed(b, &c)
-		d.keepStates(i+1, c.residual)
+	if slices.Min(tokens) < 0 {
+		valid := make([]int32, len(tokens))
+		for i, token := range tokens {
+			valid[i] = max(token, 0)
+		}
+		backend.WriteInts(targets, valid)
 	}
-	for from, to := range pieces(0, streams, d.logits.Rows) {
-		logits := d.logits.Slice(0, to-from)
-		d.predict(logits, c.residual.Slice(from, to), c.normed)
-		backend.Sample(d.drawn.Slice(from, to), logits, d.keys.Slice(from, to), d.settings.Sampling)
-	}
-
-	if streams > 0 {
-		backend.ReadInts(d.tokens[:streams], d.drawn.Slice(0, streams))
-	}
-	return backend.Sync()
+	backend.LogProbs(scores, logits, targets)
+	backend.Read(h.scores[2*from:2*to], scores)
+	return nil
 }
 
-// keepStates copies the streams' states aside, on the device: only the draw tells which of them
-// were a sample's last.
-func (d *drawing) keepStates(layer int, residual tensor.Tensor) {
-	streams := len(d.streams)
-	for i, wanted := range d.layers {
-		switch {
-		case wanted != layer || streams == 0:
-		case layer == len(d.blocks):
-			d.backend.Norm(d.states[i].Slice(0, streams), residual.Slice(0, streams), d.finalNorm)
-		default:
-			d.each.pool(d.backend, d.states[i], residual, 0, streams, tensor.Mean)
-		}
+// note adds the scores of a draw to a capture, if the hooks ask for them.
+func (h *headDraws) note(capture *Capture, place int) {
+	if h.scores != nil {
+		capture.LogProbs = append(capture.LogProbs, h.scores[2*place])
+		capture.TokenEntropy = append(capture.TokenEntropy, h.scores[2*place+1])
 	}
-}
-
-// collect hands the step's tokens to their samples, and finishes those that have ended.
-func (d *drawing) collect() error {
-	before := d.finished
-	for row, t := range d.streams {
-		token, sample := d.tokens[row], &d.results[t.prompt.index][t.sample]
-		switch {
-		case token < 0:
-			return &RowError{t.prompt.index, ErrNotFinite}
-		case len(sample.Tokens) == d.settings.MaxTokens:
-		case slices.Contains(d.stop, token):
-			sample.Stopped = true
-		default:
-			sample.Tokens, t.token = append(sample.Tokens, token), token
-			if onToken := d.settings.OnToken; onToken != nil {
-				if err := onToken(t.prompt.index, t.sample, token); err != nil {
-					return err
-				}
-			}
-		}
-		if sample.Stopped || t.fed == d.sampleSpan {
-			d.finish(t)
-			d.finished++
-		}
-	}
-	if d.finished == before {
-		return nil
-	}
-	if progress := d.settings.Hooks.Progress; progress != nil {
-		progress(d.finished)
-	}
-	return d.readStates()
-}
-
-// readStates fills the captures of the samples that ended in the last step.
-func (d *drawing) readStates() error {
-	for row, t := range d.streams {
-		if !t.done {
-			continue
-		}
-		sample, states := &d.results[t.prompt.index][t.sample], d.states
-		for _, hook := range d.settings.Hooks.Hidden {
-			own := make([][]float32, len(hook.Layers))
-			for i, state := range take(&states, len(own)) {
-				own[i] = make([]float32, state.Cols)
-				d.backend.Read(own[i], state.Slice(row, row+1))
-			}
-			sample.Hidden = append(sample.Hidden, own)
-		}
-	}
-	return d.backend.Sync()
 }

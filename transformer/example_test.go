@@ -1,6 +1,7 @@
 package transformer_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
@@ -48,4 +49,38 @@ func Example() {
 	// 64 features, 2 scored
 	// 64 features, 1 scored
 	// 5 samples
+}
+
+func ExampleBatcher() {
+	ctx := context.Background()
+	backend := cpu.New(cpu.Options{})
+	defer backend.Close()
+	model, err := transformer.Load(ctx, backend, "random:tiny", transformer.Options{Quantize: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer model.Close()
+	batcher, err := model.NewBatcher(ctx, transformer.Batching{Hooks: transformer.Hooks{LogProbs: true}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer batcher.Close()
+
+	// A short request joins while a long one is under way, and ends first.
+	arrivals := []int{20, 3}
+	for len(arrivals) > 0 || batcher.Busy() {
+		if len(arrivals) > 0 {
+			err = batcher.Add(ctx, transformer.Request{
+				Prompt: []int32{1, 50, 60}, MaxTokens: arrivals[0], IgnoreStop: true,
+				OnEnd: func(_ int, sample transformer.Sample, err error) { fmt.Println(len(sample.LogProbs), "scored", err) },
+			})
+			arrivals = arrivals[1:]
+		}
+		if err = cmp.Or(err, batcher.Step()); err != nil {
+			log.Fatal(err)
+		}
+	}
+	// Output:
+	// 3 scored <nil>
+	// 20 scored <nil>
 }

@@ -78,16 +78,34 @@ func TestSharedTokensAreComputedOnce(t *testing.T) {
 	stem := make([]int32, 20)
 	prompts := [][]int32{append(stem, 1, 2, 3), append(stem, 4)}
 	generate(t, loadSmall(t, backend, "llama31", true), prompts, Generation{MaxTokens: 2, Samples: 5, IgnoreStop: true})
-	const shared, drawn, matMuls = 20 + 2, 2 * 5 * 2, 3 * 4
-	if want := (shared+drawn)*matMuls + drawn; backend.matMulRows != want {
+	// Greedy samples never part, so each prompt takes one row in a step.
+	const fed, drawn, matMuls = 20 + 3 + 1 + 2, 2 * 5 * 2, 3 * 4
+	if want := fed*matMuls + drawn; backend.matMulRows != want {
 		t.Errorf("%d rows were multiplied, want %d", backend.matMulRows, want)
+	}
+}
+
+func liveHooks(config *Config) Hooks {
+	return Hooks{Hidden: everyHook(config).Hidden, LogProbs: true}
+}
+
+func TestLiveHooksCostOneTokenMore(t *testing.T) {
+	backend := newDevice(t, 1, 512)
+	m, prompts := loadSmall(t, backend, "llama31", true), [][]int32{{1, 2, 3}}
+	settings := Generation{MaxTokens: 8, IgnoreStop: true}
+	generate(t, m, prompts, settings)
+	plain := backend.matMulRows
+	settings.Hooks = Hooks{Hidden: []HiddenHook{{[]int{2}, EveryToken}, {[]int{1}, Mean}}, LogProbs: true}
+	generate(t, m, prompts, settings)
+	if more := backend.matMulRows - 2*plain; more != 2*4 {
+		t.Errorf("hooks cost %d more rows, want the last token's through two blocks", more)
 	}
 }
 
 func TestHooksSeeEachSamplesOwnTokens(t *testing.T) {
 	m := loadSmall(t, newDevice(t, 1, 32), "mistral", true)
 	prompts, settings := tangledPrompts(2, 12, 12), varied()
-	for _, hooks := range []Hooks{settings.Hooks, everyHook(&m.Config), {}} {
+	for _, hooks := range []Hooks{settings.Hooks, everyHook(&m.Config), liveHooks(&m.Config), {LogProbs: true}, {}} {
 		settings.Hooks = hooks
 		streamed := map[[2]int][]int32{}
 		settings.OnToken = func(prompt, sample int, token int32) error {

@@ -113,6 +113,21 @@ func (h *Hooks) check(config *Config) error {
 
 func (h *Hooks) needHead() bool { return h.LogProbs || h.Logits }
 
+// live reports whether all that the hooks ask for can be caught while generating.
+func (h *Hooks) live() bool { return !h.Logits && len(h.Attention.Blocks) == 0 }
+
+// layers counts the hidden states asked of each token.
+func (h *Hooks) layers() (count int) {
+	for _, hook := range h.Hidden {
+		count += len(hook.Layers)
+	}
+	return count
+}
+
+// fed returns how many tokens go through the model for a sample of so many, from its prompt's last
+// on. Its own last is fed only for its state.
+func (h *Hooks) fed(tokens int) int { return tokens + min(h.layers(), 1) }
+
 // depth returns the number of blocks whose output is needed, and the number that must be entered:
 // a block's attention weights are known before most of its work.
 func (h *Hooks) depth(config *Config) (finished, entered int) {

@@ -86,7 +86,7 @@ func (p *pass) upload() (tensor.Tensor, error) {
 	p.residual = p.scratch.Tensor("residual", tensor.Float32, nodes, p.Config.Hidden)
 	p.pooled = p.scratch.Tensor("pooled", tensor.Float32, p.size, p.Config.Hidden)
 	p.cache = p.scratch.Caches(1, nodes)[0]
-	shared := p.newChunk(p.size)
+	shared := p.newChunk(p.scratch, p.size)
 	for start, end := range pieces(0, nodes, p.size) {
 		number := len(p.chunks)
 		p.chunks = append(p.chunks, shared.over(p.residual.Slice(start, end), p.scratch.Plan(number, p.runs[number])))

@@ -1,177 +1,183 @@
 package transformer
 
 import (
-	"encoding/binary"
-	"hash/fnv"
 	"slices"
 
 	"github.com/midlayer/midlayer/tensor"
 )
 
+const (
+	// minStem is the shortest beginning that saves more, if shared, than attention loses by
+	// visiting one more span.
+	minStem = 16
+	// maxRetired is how many ended streams stay in the cache for later prompts to borrow from.
+	maxRetired = 16
+)
+
 // scheduler decides which tokens make up each step of generation. It knows nothing of the model.
 //
-// The samples of a prompt share the cache of all its tokens but the last. Each feeds that one
-// itself, so a sample's first draw is a step like any other. A stem that all prompts begin with,
-// such as a system message, is shared by all.
+// Streams start in order of arrival, and take cache slots a page at a time. When those run out,
+// the youngest gives up its own and waits to read its tokens again, so the oldest always advances.
 type scheduler struct {
-	prompts    [][]int32
-	samples    int // of each prompt
-	seed       uint64
-	sampleSpan int // slots that a sample may fill
-	maxStreams int
-	maxTokens  int // in a step
-	free       freeSlots
-	stem       sharedPrompt // holds the first slots for good
+	maxSamples int // under way
+	maxTokens  int // in a step; at least maxSamples
+	page       int
+	slots      slots
 
-	nextPrompt int
-	admitting  *sharedPrompt // has samples yet to start
-	streams    []*stream     // samples under way, those of one prompt side by side
+	waiting []*stream
+	running []*stream // oldest first; only the last can be in the middle of its prompt
+	retired []*stream // oldest first
 
-	// The step: a row for each stream, then any prompt tokens.
-	ids, keys []int32
-	runs      []tensor.Run
-	paths     []tensor.Span // backs the streams' runs
+	// The step: a run for each running stream.
+	ids   []int32
+	runs  []tensor.Run
+	paths []tensor.Span // backs the runs
+	ends  []int32       // the row of the last token of each stream that reaches it
 }
 
-// sharedPrompt is a prompt that holds cache slots.
-type sharedPrompt struct {
-	index             int
-	key               uint64
-	span              tensor.Span // its tokens between the stem and the last; the first sample's slots follow
-	filled            int
-	started, finished int // samples
-}
-
-// stream is a sample under way.
-type stream struct {
-	prompt *sharedPrompt
-	sample int
-	slot   int   // the first of its own
-	fed    int   // tokens in its own slots, counting the current step's
-	token  int32 // to feed next
-	done   bool
-}
-
-// next plans a step, and reports whether there was anything left to do.
-func (s *scheduler) next() bool {
-	s.streams = slices.DeleteFunc(s.streams, func(t *stream) bool { return t.done })
-	s.ids, s.keys, s.runs, s.paths = s.ids[:0], s.keys[:0], s.runs[:0], s.paths[:0]
-	prefills := s.admit()
-	for _, t := range s.streams {
-		key := mix(mix(t.prompt.key+uint64(t.sample)) + uint64(t.fed))
-		t.fed++
+// plan lays out a step, which is empty only if nothing is left to do.
+func (s *scheduler) plan() {
+	s.dropCancelled()
+	for i := 0; i < len(s.running); i++ {
+		s.grow(i)
+	}
+	s.ids, s.runs, s.paths, s.ends = s.ids[:0], s.runs[:0], s.paths[:0], s.ends[:0]
+	samples, promised := 0, 0
+	for i := 0; len(s.ids) < s.maxTokens && (i < len(s.running) || s.admit(s.maxSamples-samples, promised)); i++ {
+		t := s.running[i]
+		samples, promised = samples+len(t.samples), promised+(len(t.samples)-1)*s.pageOf(t)
+		count := min(len(t.tokens)-t.filled, s.maxTokens-len(s.ids))
+		s.ids = append(s.ids, t.tokens[t.filled:][:count]...)
+		if t.filled += count; t.filled == len(t.tokens) {
+			s.ends = append(s.ends, int32(len(s.ids)-1))
+		}
 		first := len(s.paths)
-		for _, span := range [...]tensor.Span{s.stem.span, t.prompt.span, {Slot: t.slot, Len: t.fed}} {
-			if span.Len > 0 {
-				s.paths = append(s.paths, span)
-			}
-		}
-		s.ids, s.keys = append(s.ids, t.token), append(s.keys, int32(key), int32(key>>32))
-		s.runs = append(s.runs, tensor.Run{Path: s.paths[first:], Tokens: 1})
+		s.paths = appendCut(s.paths, t.path, t.filled)
+		s.runs = append(s.runs, tensor.Run{Path: s.paths[first:], Tokens: count})
 	}
-	for _, part := range prefills {
-		s.ids = append(s.ids, part.tokens...)
-		s.runs = append(s.runs, tensor.Run{Path: part.path, Tokens: len(part.tokens)})
-	}
-	return len(s.ids) > 0
 }
 
-// prefill is a stretch of a prompt, and the slots up to its end.
-type prefill struct {
-	tokens []int32
-	path   []tensor.Span
+func (s *scheduler) dropCancelled() {
+	cancelled := func(t *stream) bool {
+		err := t.ctx.Err()
+		if err != nil {
+			s.vacate(t)
+			t.fail(err)
+		}
+		return err != nil
+	}
+	s.running, s.waiting = slices.DeleteFunc(s.running, cancelled), slices.DeleteFunc(s.waiting, cancelled)
 }
 
-// minStem is the shortest stem that saves more than attention loses by visiting one more span.
-const minStem = 16
+// pageOf is how many slots a stream takes at once, from its last token on.
+func (s *scheduler) pageOf(t *stream) int { return min(s.page, t.positions-len(t.tokens)+1) }
 
-// stemLength returns how many tokens to share among all prompts, leaving each its last.
-func stemLength(prompts [][]int32) int {
-	length := len(prompts[0])
-	for _, prompt := range prompts {
-		length = commonPrefix(prompts[0][:length], prompt[:len(prompt)-1])
+// grow finds a slot for a running stream's last token, or makes the stream wait.
+func (s *scheduler) grow(index int) {
+	t := s.running[index]
+	if t.reserved >= len(t.tokens) {
+		return
 	}
-	if length < minStem {
-		return 0
+	for s.slots.free < s.pageOf(t) && s.forget() {
 	}
-	return length
+	for s.slots.free == 0 {
+		last := len(s.running) - 1
+		s.postpone(s.running[last])
+		if s.running = slices.Delete(s.running, last, last+1); last == index {
+			return
+		}
+	}
+	s.reserve(t, min(s.pageOf(t), s.slots.free))
 }
 
-// admit starts prompts and samples, in order, while the step and the cache have room.
-func (s *scheduler) admit() (prefills []prefill) {
-	room := s.maxTokens - len(s.streams)
-	// fill computes as much of a span as the step has room for. So many tokens of the stem precede it.
-	fill := func(p *sharedPrompt, stem int) {
-		if count := min(room, p.span.Len-p.filled); count > 0 {
-			tokens := s.prompts[p.index][stem+p.filled:][:count]
-			p.filled, room = p.filled+count, room-count
-			path := extendPath(extendPath(nil, tensor.Span{Len: stem}), tensor.Span{Slot: p.span.Slot, Len: p.filled})
-			prefills = append(prefills, prefill{tokens, path})
-		}
-	}
-	fill(&s.stem, 0)
-	for room > 0 && len(s.streams) < s.maxStreams && (s.admitting != nil || s.openPrompt()) {
-		p := s.admitting
-		tokens := s.prompts[p.index]
-		if fill(p, s.stem.span.Len); room == 0 {
-			break
-		}
-		slot := p.span.Slot + p.span.Len
-		if p.started > 0 {
-			span, found := s.free.reserve(s.sampleSpan)
-			if !found {
-				break
-			}
-			slot = span.Slot
-		}
-		s.streams = append(s.streams, &stream{prompt: p, sample: p.started, slot: slot, token: tokens[len(tokens)-1]})
-		room--
-		if p.started++; p.started == s.samples {
-			s.admitting = nil
-		}
-	}
-	return prefills
-}
-
-// openPrompt reserves slots for the next prompt and for one sample, so that it can always finish.
-func (s *scheduler) openPrompt() bool {
-	if s.nextPrompt == len(s.prompts) {
+// admit starts up to so many samples of the first waiting stream, as far as the cache has a page
+// for each besides the slots promised to those that will fork.
+func (s *scheduler) admit(samples, promised int) bool {
+	if len(s.waiting) == 0 || samples == 0 {
 		return false
 	}
-	tokens := s.prompts[s.nextPrompt]
-	span, found := s.free.reserve(len(tokens) - 1 - s.stem.span.Len + s.sampleSpan)
-	if !found {
+	t := s.waiting[0]
+	s.borrow(t)
+	samples = min(samples, len(t.samples))
+	before, page := len(t.tokens)-1-t.filled, s.pageOf(t)
+	for s.slots.free < promised+before+samples*page && s.forget() {
+	}
+	if samples = min(samples, (s.slots.free-promised-before)/page); samples < 1 {
+		s.vacate(t)
 		return false
 	}
-	span.Len -= s.sampleSpan
-	s.admitting = &sharedPrompt{index: s.nextPrompt, key: promptKey(s.seed, tokens), span: span}
-	s.nextPrompt++
+	s.reserve(t, before+page)
+	if samples < len(t.samples) {
+		s.waiting[0], t.samples = t.fork(t.samples[samples:]), t.samples[:samples]
+	} else {
+		s.waiting[0], s.waiting = nil, s.waiting[1:]
+	}
+	s.running = append(s.running, t)
 	return true
 }
 
-// finish ends a sample. Its row stays where it is until the next step.
-func (s *scheduler) finish(t *stream) {
-	t.done = true
-	s.free.release(tensor.Span{Slot: t.slot, Len: s.sampleSpan})
-	if t.prompt.finished++; t.prompt.finished == s.samples {
-		s.free.release(t.prompt.span)
+// borrow starts a stream's path with the longest beginning of its tokens that the cache holds.
+func (s *scheduler) borrow(t *stream) {
+	var lender *stream
+	wanted, longest := t.tokens[:len(t.tokens)-1], minStem-1
+	for _, list := range [...][]*stream{s.running, s.retired} {
+		for _, other := range list {
+			held := other.tokens[:other.filled]
+			if longest >= min(len(wanted), len(held)) || wanted[longest] != held[longest] {
+				continue
+			}
+			if length := commonPrefix(wanted, held); length > longest {
+				lender, longest = other, length
+			}
+		}
+	}
+	if t.borrowed = lender != nil && !t.alone; t.borrowed {
+		s.share(t, lender, longest)
 	}
 }
 
-// promptKey depends on a prompt's tokens, not its place, so batching and resuming move no draw.
-func promptKey(seed uint64, tokens []int32) uint64 {
-	text := binary.LittleEndian.AppendUint64(make([]byte, 0, 8+4*len(tokens)), seed)
-	for _, token := range tokens {
-		text = binary.LittleEndian.AppendUint32(text, uint32(token))
-	}
-	hash := fnv.New64a()
-	hash.Write(text)
-	return mix(hash.Sum64())
+// share gives a stream that holds no slots the first positions of another.
+func (s *scheduler) share(t, lender *stream, positions int) {
+	t.path, t.reserved, t.filled = s.slots.share(lender.path, positions), positions, positions
 }
 
-// mix is a bijection with the constants of SplitMix64's finalizer.
-func mix(x uint64) uint64 {
-	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
-	x = (x ^ x>>27) * 0x94d049bb133111eb
-	return x ^ x>>31
+// reserve takes free slots, in one piece if forgetting can make room for that.
+func (s *scheduler) reserve(t *stream, count int) {
+	for s.slots.gaps.fitting(count) < 0 && s.forget() {
+	}
+	t.path, t.reserved = s.slots.extend(t.path, count), t.reserved+count
+}
+
+func (s *scheduler) vacate(t *stream) {
+	s.slots.release(t.path)
+	t.path, t.reserved, t.filled = nil, 0, 0
+}
+
+// postpone makes a stream the next to start. The caller takes it off the running list.
+func (s *scheduler) postpone(t *stream) {
+	s.vacate(t)
+	s.waiting = slices.Insert(s.waiting, 0, t)
+}
+
+// retire ends a stream. Its last token is not kept, as it may not have passed every block.
+func (s *scheduler) retire(t *stream) {
+	if kept := min(t.filled, len(t.tokens)-1); kept >= minStem {
+		if len(s.retired) == maxRetired {
+			s.forget()
+		}
+		record := &stream{tokens: slices.Clone(t.tokens)}
+		s.share(record, t, kept)
+		s.retired = append(s.retired, record)
+	}
+	s.vacate(t)
+}
+
+// forget frees the oldest retired stream, if there is one.
+func (s *scheduler) forget() bool {
+	if len(s.retired) == 0 {
+		return false
+	}
+	s.vacate(s.retired[0])
+	s.retired = slices.Delete(s.retired, 0, 1)
+	return true
 }

@@ -41,10 +41,12 @@ func TestFamiliesOnTheGPU(t *testing.T) {
 
 func TestNonFiniteResultsOnTheGPU(t *testing.T) { checkNonFinite(t, openGPU(t, 64)) }
 
+func TestBadRequestFailsAloneOnTheGPU(t *testing.T) { checkBadRequest(t, openGPU(t, 256)) }
+
 // Rounding can change a draw, so the CPU reads the GPU's samples and judges them.
 func TestGenerationOnTheGPU(t *testing.T) {
 	prompts := [][]int32{{256, 40, 41, 42, 43, 44, 45}, {256}, {256, 90}}
-	hooks := Hooks{Hidden: []HiddenHook{{[]int{1, 3}, Last}}}
+	hooks := Hooks{Hidden: []HiddenHook{{[]int{1, 3}, Last}, {[]int{2}, EveryToken}}, LogProbs: true}
 	m, judge := loadSmall(t, openGPU(t, 8), "mistral", true), loadSmall(t, newDevice(t, 1, 64), "mistral", true)
 	limit := gpuLimits(fixture.Small(t, "mistral"))["hidden"]
 	settings := Generation{MaxTokens: 4, Samples: 2, Sampling: tensor.Sampling{Temperature: 1, TopK: 2}, Hooks: hooks}
@@ -57,9 +59,13 @@ func TestGenerationOnTheGPU(t *testing.T) {
 				}
 				tokens = append(tokens, token)
 			}
-			want := forward(t, judge, []Row{{Tokens: tokens}}, hooks)[0].Hidden[0]
-			if distance := fixture.Relative(slices.Concat(sample.Hidden[0]...), slices.Concat(want...), 64); !(distance <= limit) {
-				t.Errorf("the last state of %v is %.1e off", tokens, distance)
+			want := forward(t, judge, []Row{{tokens, min(len(prompts[i]), len(tokens)-1)}}, hooks)[0]
+			states := func(c Capture) []float32 { return slices.Concat(slices.Concat(c.Hidden...)...) }
+			if distance := fixture.Relative(states(sample.Capture), states(want), 64); !(distance <= limit) {
+				t.Errorf("the states of %v are %.1e off", tokens, distance)
+			}
+			if distance := fixture.Relative(sample.LogProbs, want.LogProbs, len(want.LogProbs)); !(distance <= limit) {
+				t.Errorf("the log-probabilities of %v are %.1e off", tokens, distance)
 			}
 		}
 	}

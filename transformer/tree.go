@@ -97,12 +97,16 @@ func (b *branch) focusStart(everyToken bool) int {
 
 // cutPath returns a copy of the first positions of path, with room for one more span.
 func cutPath(path []tensor.Span, positions int) []tensor.Span {
-	cut := make([]tensor.Span, 0, len(path)+1)
+	return appendCut(make([]tensor.Span, 0, len(path)+1), path, positions)
+}
+
+// appendCut appends the spans of the first positions of path.
+func appendCut(dst, path []tensor.Span, positions int) []tensor.Span {
 	for i := 0; positions > 0; i++ {
-		cut = append(cut, tensor.Span{Slot: path[i].Slot, Len: min(path[i].Len, positions)})
+		dst = append(dst, tensor.Span{Slot: path[i].Slot, Len: min(path[i].Len, positions)})
 		positions -= path[i].Len
 	}
-	return cut
+	return dst
 }
 
 // extendPath adds a span, which may be empty, and joins it to the last one if they touch.
