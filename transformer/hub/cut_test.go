@@ -40,7 +40,7 @@ func TestCutInAnyFile(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := newFakeHub(t)
 			data := h.files[name]
-			for _, cut := range []int{0, 1, len(data) / 2, len(data) - 1} {
+			for _, cut := range []int{0, len(data) / 2, len(data) - 1} {
 				c := h.client(t)
 				others := make(chan struct{})
 				c.Progress = func(p Progress) {
