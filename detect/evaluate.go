@@ -9,10 +9,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"gonum.org/v1/gonum/stat"
-
 	"github.com/midlayer/midlayer/detect/internal/journal"
-	"github.com/midlayer/midlayer/detect/metric"
 	"github.com/midlayer/midlayer/detect/probe"
 	"github.com/midlayer/midlayer/detect/split"
 	"github.com/midlayer/midlayer/tensor/dense"
@@ -30,24 +27,50 @@ type evaluation struct {
 	key  *journal.Key // of the features, if their fits are worth keeping
 }
 
-func (e *evaluation) learner() probe.Learner {
-	paper := e.data.protocol == Paper
-	switch {
-	case e.method == MLP:
-		return probe.Network{Hidden: []int{256, 64}, Standardise: !paper}
-	case e.method == Linear && paper:
-		return probe.Network{}
-	case e.method == Linear || e.method == Surface:
-		return probe.Logistic{}
+// promptOnly notes a method that never sees the answer that is labelled.
+const promptOnly = "prompt only"
+
+// evaluateAll makes the cells of some of a pairing's methods.
+func (r *run) evaluateAll(ctx context.Context, p *pairing, wanted func(Method) bool) error {
+	for _, method := range p.methods {
+		if !wanted(method) {
+			continue
+		}
+		var cell *Cell
+		var err error
+		if method == Trained {
+			cell, _, err = r.evaluateDetector(ctx, p, Choices{})
+		} else {
+			cell, err = r.evaluate(ctx, p.evaluation(method))
+		}
+		if err != nil {
+			return err
+		}
+		if cell.Model = p.model.Name; method.Samples() && p.data.Summary.Judged == 0 {
+			cell.Note = promptOnly
+		}
+		p.cells.Store(method, cell)
 	}
-	return probe.Identity{}
+	return nil
 }
 
-func (e *evaluation) trains() bool { return e.method.IsProbe() || e.method == Surface }
+func (p *pairing) evaluation(method Method) *evaluation {
+	e := &evaluation{data: p.data, method: method, layers: p.layers(method)}
+	for _, layer := range e.layers {
+		e.features = append(e.features, p.input(method, layer, Recipe{}))
+	}
+	if e.layers == nil {
+		e.features = []dense.Matrix{p.input(method, 0, Recipe{})}
+	}
+	if method.IsProbe() {
+		e.task, e.key = fmt.Sprintf("fitting %s on %s", method, p.name), &p.features.key
+	}
+	return e
+}
 
 // splits are the protocol's, except that the paper measures an untrained score on all rows at once.
 func (e *evaluation) splits() []split.Split {
-	if e.data.protocol == Paper && !e.trains() {
+	if e.data.Protocol == Paper && !e.method.Trains() {
 		all := split.All(len(e.data.Hallucinated))
 		return []split.Split{{Train: all, Test: all}}
 	}
@@ -63,68 +86,64 @@ func (r *run) evaluate(ctx context.Context, e *evaluation) (*Cell, error) {
 	if err != nil {
 		return nil, err
 	}
-	splits, learner, paper := e.splits(), e.learner(), e.data.protocol == Paper
-	cell := &Cell{Data: e.data.Set.Name, Method: e.method}
-	merits := make([]float64, len(tuned))
+	splits, learner, paper := e.splits(), e.method.learner(e.data.Protocol), e.data.Protocol == Paper
+	cell := &Cell{Data: e.data.Set.Name, Method: e.method, merits: make([]float64, len(tuned))}
 	for c := range tuned {
 		var tests []Test
 		for s, outcome := range tuned[c] {
 			tests = append(tests, e.test(c, splits[s], outcome))
-			merits[c] += outcome.Validation
+			cell.merits[c] += outcome.Validation
 		}
-		figures := e.figures(tests)
+		figures := e.data.figures(e.method, tests)
 		if paper {
-			merits[c] = figures.AUROC
+			cell.merits[c] = figures.AUROC
 		}
 		if len(tuned) > 1 {
-			cell.Layers = append(cell.Layers, LayerFigures{e.layers[c], figures})
+			cell.Layers = append(cell.Layers, LayerFigures{e.layers[c], figures, tests})
 		}
 	}
-	best := choose(len(tuned), func(c int) float64 { return merits[c] })
+	best := choose(len(tuned), func(c int) float64 { return cell.merits[c] })
 	cell.Layer, cell.Tests = e.layer(best), make([]Test, len(splits))
 
 	// The last task fits the probe to keep. The others test what each split chose.
 	err = r.workers.each(ctx, len(splits)+1, func(s int) {
 		if s == len(splits) {
-			if e.method.IsProbe() {
-				cell.Probe = learner.Fit(e.candidate(best), split.All(len(e.data.Hallucinated)), medianSetting(tuned[best]), r.Seed)
+			if typical := median(tuned[best]); e.method.Trains() {
+				cell.Final = Test{Layer: cell.Layer, Setting: typical.Setting, Threshold: typical.Threshold}
+				cell.Final.Probe = learner.Fit(e.candidate(best), split.All(len(e.data.Hallucinated)), typical.Setting, r.Seed)
 			}
 			return
 		}
-		if paper {
-			cell.Tests[s] = e.test(best, splits[s], tuned[best][s])
-			return
+		c := best
+		if !paper {
+			c = choose(len(tuned), func(c int) float64 { return tuned[c][s].Validation })
 		}
-		c := choose(len(tuned), func(c int) float64 { return tuned[c][s].Validation })
-		outcome := tuned[c][s]
-		outcome.Scores = learner.Fit(e.candidate(c), splits[s].Train, outcome.Setting, r.Seed+uint64(s)).Score(e.features[c], splits[s].Test)
-		cell.Tests[s] = e.test(c, splits[s], outcome)
+		cell.Tests[s] = e.test(c, splits[s], tuned[c][s])
+		cell.Tests[s].use(learner.Fit(e.candidate(c), splits[s].Train, tuned[c][s].Setting, r.Seed+uint64(s)), e.features[c])
 	})
 	if err != nil {
 		return nil, err
 	}
-	cell.Figures = e.figures(cell.Tests)
-	if !e.trains() {
-		for c, scores := range e.features {
-			cell.Histograms = append(cell.Histograms, histogram(scores.Data, e.data.Hallucinated, e.layer(c)))
-		}
+	cell.Figures = e.data.figures(e.method, cell.Tests)
+	for c := 0; c < len(e.features) && !e.method.Trains(); c++ {
+		cell.Histograms = append(cell.Histograms, histogram(e.features[c].Data, e.data.Hallucinated, e.layer(c)))
 	}
 	return cell, nil
 }
 
 // tune returns the outcome of each candidate on each split.
 func (r *run) tune(ctx context.Context, e *evaluation) ([][]probe.Tuned, error) {
-	splits, learner := e.splits(), e.learner()
+	splits, learner := e.splits(), e.method.learner(e.data.Protocol)
 	tuned, keys := make([][]probe.Tuned, len(e.features)), make([]journal.Key, len(e.features))
 	for c := range keys {
 		keys[c] = journal.KeyOf(c)
 	}
 	var kept journal.Journal
 	if e.key != nil {
-		kept = journal.Open(r.Work, "probes", journal.KeyOf(*e.key, learner, e.data.Hallucinated, splits, r.Seed))
+		kept = r.journal("probes", *e.key, e.method, learner, e.data.Hallucinated, splits, r.Seed)
 	}
 	return tuned, r.resolve(job{
-		task: e.task, unit: "fits", weight: len(splits), journal: kept, keys: keys, chunk: 4 * cap(r.workers),
+		task: e.task, unit: "fits", weight: len(splits), journal: kept, keys: keys, chunk: 4 * cap(r.workers), onHost: true,
 		compute: func(items []int, progress func(int)) ([][]byte, error) {
 			outcomes := make([]probe.Tuned, len(items)*len(splits))
 			var done atomic.Int64
@@ -153,9 +172,14 @@ func choose(candidates int, merit func(c int) float64) int {
 	})
 }
 
-func medianSetting(tuned []probe.Tuned) float64 {
-	return slices.SortedFunc(slices.Values(tuned), func(a, b probe.Tuned) int { return cmp.Compare(a.Setting, b.Setting) })[len(tuned)/2].Setting
+// median returns the outcome with the middle setting.
+func median(tuned []probe.Tuned) probe.Tuned {
+	return slices.SortedStableFunc(slices.Values(tuned), func(a, b probe.Tuned) int {
+		return cmp.Or(cmp.Compare(a.Setting, b.Setting), cmp.Compare(a.Threshold, b.Threshold))
+	})[len(tuned)/2]
 }
+
+func distinct(sorted ...int) []int { return slices.Compact(sorted) }
 
 func (e *evaluation) layer(candidate int) *int {
 	if e.layers == nil {
@@ -165,51 +189,15 @@ func (e *evaluation) layer(candidate int) *int {
 }
 
 func (e *evaluation) test(candidate int, s split.Split, outcome probe.Tuned) Test {
-	if e.data.protocol == Paper && e.trains() {
-		outcome.Threshold = 0 // a probability of one half
+	test := Test{Layer: e.layer(candidate), Setting: outcome.Setting, Threshold: outcome.Threshold, Rows: s.Test, Scores: outcome.Scores}
+	if e.data.Protocol == Paper && e.method.Trains() {
+		test.Threshold = 0 // a probability of one half
 	}
-	return Test{Layer: e.layer(candidate), Setting: outcome.Setting, Threshold: outcome.Threshold, Rows: s.Test, Scores: outcome.Scores}
+	if e.method.Trains() || len(e.features) > 1 {
+		test.TrainingRows = len(s.Train)
+	}
+	return test
 }
 
-// figures averages over splits. Scores of different fits are never pooled: their scales differ.
-func (e *evaluation) figures(tests []Test) Figures {
-	var figures Figures
-	var measured []metric.Test
-	var aurocs []float64
-	for s, test := range tests {
-		labels := split.Pick(e.data.Hallucinated, test.Rows)
-		m := Metrics{AUPRC: metric.AUPRC(test.Scores, labels)}
-		m.Accuracy, m.F1 = metric.Classify(test.Scores, labels, test.Threshold)
-		if e.data.protocol == Paper && e.method.IsProbe() {
-			m.AUPRC = truthfulAUPRC(test.Scores, labels)
-		}
-		figures.add(m, 1/float64(len(tests)))
-		aurocs = append(aurocs, metric.AUROC(test.Scores, labels))
-		measured = append(measured, metric.Test{Scores: test.Scores, Positive: labels, Groups: split.Pick(e.data.Groups, test.Rows)})
-		if e.trains() || len(e.features) > 1 {
-			measured[s].TrainingRows = len(e.splits()[s].Train)
-		}
-	}
-	figures.estimate = metric.Mean(measured)
-	figures.AUROC, figures.Interval = figures.estimate.AUROC, figures.estimate.Interval()
-	if len(aurocs) > 1 {
-		figures.Deviation = stat.PopStdDev(aurocs, nil)
-	}
-	return figures
-}
-
-// truthfulAUPRC counts truthful as positive, as the paper does for its probes alone.
-func truthfulAUPRC(scores []float64, hallucinated []bool) float64 {
-	reversed, truthful := make([]float64, len(scores)), make([]bool, len(scores))
-	for i := range scores {
-		reversed[i], truthful[i] = -scores[i], !hallucinated[i]
-	}
-	return metric.AUPRC(reversed, truthful)
-}
-
-func (m *Metrics) add(other Metrics, weight float64) {
-	m.AUROC += weight * other.AUROC
-	m.AUPRC += weight * other.AUPRC
-	m.Accuracy += weight * other.Accuracy
-	m.F1 += weight * other.F1
-}
+// use scores the test's rows of x with a probe, which it keeps.
+func (t *Test) use(p *probe.Probe, x dense.Matrix) { t.Probe, t.Scores = p, p.Score(x, t.Rows) }

@@ -38,7 +38,9 @@ func simulate(t *testing.T, protocol Protocol, seed uint64, shift float64) *Cell
 	for row, hallucinated := range data.Hallucinated {
 		layers[2].Row(row)[0] += float32(shift * indicator(hallucinated))
 	}
-	cell, err := study.start(nil).evaluate(t.Context(), &evaluation{data: data, method: Linear, features: layers, layers: split.All(4)})
+	r := study.start()
+	r.saving = newLane(1, nil)
+	cell, err := r.evaluate(t.Context(), &evaluation{data: data, method: Linear, features: layers, layers: split.All(4)})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -3,7 +3,6 @@ package detect
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"fmt"
 	"slices"
 	"strconv"
@@ -26,10 +25,10 @@ type Extraction struct {
 const captureBytes = 512 << 20
 
 // hooks asks for the layers' states, and for the attention entropy of the block below each.
-func (e Extraction) hooks(config transformer.Config) transformer.Hooks {
+func (e Extraction) hooks(blocks int) transformer.Hooks {
 	layers := e.Layers
 	if len(layers) == 0 {
-		layers = split.All(config.Blocks + 1)
+		layers = split.All(blocks + 1)
 	}
 	hooks := transformer.Hooks{Hidden: []transformer.HiddenHook{{Layers: layers, Pool: e.Pool}}}
 	for _, layer := range layers {
@@ -48,7 +47,7 @@ func Extract(ctx context.Context, model *transformer.Model, set dataset.Set, row
 	if !known {
 		return fmt.Errorf("pooling %d does not give one state a row", e.Pool)
 	}
-	config, hooks := model.Config, e.hooks(model.Config)
+	config, hooks := model.Config, e.hooks(model.Config.Blocks)
 	layers := hooks.Hidden[0].Layers
 	file, err := safetensors.Create(path, []safetensors.Entry{
 		{Name: "hidden", DType: safetensors.F32, Shape: []int{len(rows), len(layers), config.Hidden}},
@@ -64,37 +63,23 @@ func Extract(ctx context.Context, model *transformer.Model, set dataset.Set, row
 
 	report, done := e.Progress.counter("reading "+set.Name, 0, len(rows), "rows"), 0
 	hooks.Progress = func(more int) { report(done + more) }
-	rowBytes := 4 * len(layers) * config.Hidden
-	for chunk := range slices.Chunk(rows, max(1, captureBytes/rowBytes)) {
+	for chunk := range slices.Chunk(rows, max(1, captureBytes/(4*len(layers)*config.Hidden))) {
 		captures, err := model.Forward(ctx, chunk, hooks)
 		if err != nil {
 			return locate(err, set, func(i int) int { return done + i })
 		}
 		for _, capture := range captures {
-			encoded := encodeCapture(capture)
-			if err := cmp.Or(file.Append("hidden", encoded[:rowBytes]), file.Append("attention_entropy", encoded[rowBytes:])); err != nil {
+			var entropy [][]float32
+			for _, block := range capture.Attention {
+				entropy = append(entropy, block.Entropy)
+			}
+			if err := cmp.Or(file.Append("hidden", encodeFloats(capture.Hidden[0]...)), file.Append("attention_entropy", encodeFloats(entropy...))); err != nil {
 				return err
 			}
 		}
 		done += len(chunk)
 	}
 	return file.Commit()
-}
-
-// encodeCapture returns a row's states and then its entropies as little-endian float32.
-func encodeCapture(capture transformer.Capture) []byte {
-	vectors, size := slices.Clone(capture.Hidden[0]), 0
-	for _, block := range capture.Attention {
-		vectors = append(vectors, block.Entropy)
-	}
-	for _, vector := range vectors {
-		size += 4 * len(vector)
-	}
-	encoded := make([]byte, 0, size)
-	for _, vector := range vectors {
-		encoded, _ = binary.Append(encoded, binary.LittleEndian, vector) // fails only for other types
-	}
-	return encoded
 }
 
 func quantName(config transformer.Config) string {

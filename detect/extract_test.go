@@ -14,15 +14,8 @@ import (
 // Both a saved file and a study must hold, for each row, what the model gives for that row alone.
 func TestStatesKeepTheirRowsAndLayers(t *testing.T) {
 	set := dataset.Synthetic().Cap(40, 1)
-	study := tinyStudy(t, Settings{}, set)
-	r := study.start(nil)
-	m := must(r.encode())[0]
-	if err := r.load(t.Context(), m); err != nil {
-		t.Fatal(err)
-	}
-	p := m.pairings[0]
-	kept := must(r.readStates(t.Context(), p))
-	r.saving.running.Wait()
+	p := measured(t, tinyStudy(t, Settings{Methods: []Method{Linear}}, set))
+	m, kept := p.model, p.features
 
 	path := filepath.Join(t.TempDir(), "states")
 	if err := Extract(t.Context(), m.loaded, set, p.rows, path, Extraction{Layers: []int{3, 0}}); err != nil {
@@ -48,7 +41,7 @@ func TestStatesKeepTheirRowsAndLayers(t *testing.T) {
 		if !slices.Equal(saved("hidden", i, len(hidden)), hidden) || !slices.Equal(saved("attention_entropy", i, len(entropy)), entropy) {
 			t.Errorf("row %d of the file differs", i)
 		}
-		if !slices.Equal(slices.Concat(kept.hidden[3].Row(i), kept.hidden[0].Row(i)), hidden) || kept.entropy[2].Data[i] != dense.Sum(entropy)/4 {
+		if !slices.Equal(slices.Concat(kept.last[3].Row(i), kept.last[0].Row(i)), hidden) || kept.entropy[3].Data[i] != dense.Sum(entropy)/4 {
 			t.Errorf("row %d of the study differs", i)
 		}
 	}

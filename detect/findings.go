@@ -13,27 +13,37 @@ import (
 // confounded is the AUROC from which something that knows no facts is said to give the labels away.
 const confounded = 0.7
 
+// enoughPerClass rows give an AUROC to about ±0.07.
+const enoughPerClass = 100
+
 func (d *Data) finding(kind, format string, args ...any) Finding {
 	return Finding{Data: d.Set.Name, Kind: kind, Text: fmt.Sprintf(format, args...)}
 }
 
 // rowFindings accounts for every row that was read and not used, or used twice.
-func (d *Data) rowFindings(available, conflicts int) (findings []Finding) {
-	if s := d.summary; s.Duplicates > 0 {
+func (d *Data) rowFindings() (findings []Finding) {
+	s := d.Summary
+	if s.Judged > 0 {
+		findings = append(findings, d.finding("automatic", "%s answered %d questions, and a match against the gold answers labelled what it said. These labels are automatic, and some are wrong. Refusals and empty answers, left out: %d.", s.Model, s.Judged, s.Refused))
+		if rarer := min(s.Hallucinated, s.Rows-s.Hallucinated); rarer < enoughPerClass {
+			findings = append(findings, d.finding("few", "%s got %d right and %d wrong. With under %d of each, the figures are rough.", s.Model, s.Rows-s.Hallucinated, s.Hallucinated, enoughPerClass))
+		}
+	}
+	if s.Duplicates > 0 {
 		fate := "They were dropped."
-		if d.protocol == Paper {
+		if d.Protocol == Paper {
 			fate = fmt.Sprintf("The paper's protocol keeps them, so %.1f%% of test rows are also training rows.", 100*d.leaked())
 		}
 		findings = append(findings, d.finding("duplicates", "%d of %d rows repeat an earlier row; %d are distinct. %s", s.Duplicates, s.RowsRead, s.RowsRead-s.Duplicates, fate))
 	}
-	if conflicts > 0 {
-		findings = append(findings, d.finding("conflicts", "Texts labelled both truthful and hallucinated: %d. Both labels were kept.", conflicts))
+	if s.Conflicts > 0 {
+		findings = append(findings, d.finding("conflicts", "Texts labelled both truthful and hallucinated: %d. Both labels were kept.", s.Conflicts))
 	}
 	if d.Set.Unverifiable > 0 {
 		findings = append(findings, d.finding("dropped", "Claims marked NOT ENOUGH INFO, and left out: %d.", d.Set.Unverifiable))
 	}
-	if used := len(d.Set.Rows); used < available {
-		findings = append(findings, d.finding("capped", "%d of %d rows were drawn, in whole groups.", used, available))
+	if used := len(d.Set.Rows) + s.Refused; s.Capped > 0 {
+		findings = append(findings, d.finding("capped", "%d of %d rows were drawn, in whole groups.", used, used+s.Capped))
 	}
 	return findings
 }
@@ -62,27 +72,51 @@ func (r *run) findings(results *Results) []Finding {
 			general("random", m.Name+" has invented weights. Its figures mean nothing; only its timings do.")
 		}
 	}
-	if r.sentences != nil && r.sentences.encoder.Random {
+	if r.encoder != nil && r.encoder.input.shape() != "" {
 		general("random", "The sentence encoder has invented weights, so consistency_semantic means nothing.")
 	}
 	if results.Optimistic {
 		general("optimistic", "These figures follow the paper's protocol and are optimistic: layers and thresholds are chosen on the test rows, and rows that share a prompt lie on both sides of a split.")
 	}
-	for _, data := range r.Data {
-		findings = slices.Concat(findings, data.verdicts(results), data.confound(results), data.findings)
-		if slices.ContainsFunc(r.Methods, Method.Samples) && !r.samples(data) {
-			findings = append(findings, data.finding("skipped", "The sampling methods were skipped: a statement has no prompt to sample from."))
+	for _, data := range results.Prepared {
+		for _, finding := range slices.Concat(data.verdicts(results), data.confound(results), data.rowFindings(), data.skipped(results)) {
+			if !slices.Contains(findings, finding) { // the answers of several models share some
+				findings = append(findings, finding)
+			}
 		}
 	}
-	if slices.ContainsFunc(r.Data, r.samples) {
+	if slices.ContainsFunc(results.Cells, func(cell *Cell) bool { return cell.Note == promptOnly }) {
 		general("sampling", "The sampling methods read only the prompt, never the answer that is labelled. Where a prompt is as likely to come with a true answer as with a false one, they are at chance by construction.")
 	}
 	return findings
 }
 
-// verdicts says what each model's linear probe shows.
+// skipped names the methods that could not score the rows.
+func (d *Data) skipped(results *Results) (findings []Finding) {
+	for _, m := range results.ModelsOn(d.Summary) {
+		names := map[bool][]string{}
+		for _, method := range results.Methods {
+			if results.Cell(m.Name, d.Set.Name, method) == nil {
+				names[method.needsPrompt()] = append(names[method.needsPrompt()], string(method))
+			}
+		}
+		if names[true] != nil {
+			findings = append(findings, d.finding("skipped", "A statement has no prompt, so these were skipped: %s.", strings.Join(names[true], ", ")))
+		}
+		if names[false] != nil {
+			findings = append(findings, d.finding("skipped", "%s predicts nothing of a statement of one token, so these were skipped: %s.", m.Name, strings.Join(names[false], ", ")))
+		}
+	}
+	return findings
+}
+
+// verdicts says what each model's linear probe and detector show.
 func (d *Data) verdicts(results *Results) (findings []Finding) {
-	for _, m := range results.Models {
+	for _, m := range results.ModelsOn(d.Summary) {
+		if cell := results.Cell(m.Name, d.Set.Name, Trained); cell != nil && !m.Random {
+			findings = append(findings, d.finding("result", "A detector on %s scores %.3f (%.3f to %.3f)%s%s.", m.Name, cell.AUROC, cell.Interval[0], cell.Interval[1],
+				gainOver("the linear probe", cell.OverLinear), gainOver("perplexity", cell.OverPerplexity)))
+		}
 		cell := results.Cell(m.Name, d.Set.Name, Linear)
 		if cell == nil || m.Random {
 			continue
@@ -99,16 +133,23 @@ func (d *Data) verdicts(results *Results) (findings []Finding) {
 	return findings
 }
 
+func gainOver(baseline string, gain *metric.Difference) string {
+	if gain == nil {
+		return ""
+	}
+	return fmt.Sprintf(", %s over %s", gain, baseline)
+}
+
 // confound warns when wording, or the last token alone, predicts the label.
 func (d *Data) confound(results *Results) []Finding {
 	telling := func(f Figures) bool { return f.AUROC >= confounded && f.Interval[0] > 0.5 }
 	var evidence []string
-	if surface := results.Cell(results.Models[0].Name, d.Set.Name, Surface); telling(surface.Figures) {
+	if surface := results.Cell(results.ModelsOn(d.Summary)[0].Name, d.Set.Name, Surface); telling(surface.Figures) {
 		evidence = append(d.tellingCues(), fmt.Sprintf("all surface cues together score %.2f", surface.AUROC))
 	}
 	embedding := 0.0
 	for _, cell := range results.Cells {
-		if cell.Data == d.Set.Name && cell.Method == Linear && telling(cell.Layers[0].Figures) {
+		if results.DataOf(cell) == d && cell.Method == Linear && telling(cell.Layers[0].Figures) {
 			embedding = max(embedding, cell.Layers[0].AUROC)
 		}
 	}
@@ -123,11 +164,11 @@ func (d *Data) confound(results *Results) []Finding {
 
 // tellingCues describes the three cues that best predict the label alone, in either direction.
 func (d *Data) tellingCues() (phrases []string) {
-	aurocs := make([]float64, len(cues))
+	surface, aurocs := surfaceFeatures(d.Set), make([]float64, len(cues))
 	for j := range cues {
 		values := make([]float64, len(d.Hallucinated))
 		for i := range values {
-			values[i] = float64(d.surface.Row(i)[j])
+			values[i] = float64(surface.Row(i)[j])
 		}
 		auroc := metric.AUROC(values, d.Hallucinated)
 		aurocs[j] = max(auroc, 1-auroc)

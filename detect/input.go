@@ -1,23 +1,93 @@
 package detect
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
+	"github.com/midlayer/midlayer/detect/dataset"
+	"github.com/midlayer/midlayer/detect/internal/journal"
 	"github.com/midlayer/midlayer/safetensors"
+	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/transformer"
 )
 
-// input hashes the files that shape the model's output.
-func (s Source) input(ctx context.Context) (Input, error) {
+// The kinds of Input.
+const (
+	ModelInput   = "model"
+	EncoderInput = "encoder"
+	DataInput    = "data"
+)
+
+// Input is a model, a sentence encoder or a dataset.
+type Input struct {
+	Kind   string `json:"kind"`
+	Name   string `json:"name"`
+	Commit string `json:"commit,omitempty"`
+	// Location finds it again: an absolute path, a Hub name at its commit, or a built-in name.
+	Location  string            `json:"location"`
+	Tokenizer string            `json:"tokenizer,omitempty"` // the folder, for a random model
+	Quant     string            `json:"quant,omitempty"`
+	SHA256    map[string]string `json:"sha256"` // by file
+}
+
+func dataInput(set dataset.Set) Input {
+	input := Input{Kind: DataInput, Name: set.Name, Location: set.Source, SHA256: map[string]string{set.Source: set.SHA256}}
+	if !dataset.IsBuiltIn(set.Source) {
+		input.Location = absolute(set.Source)
+	}
+	return input
+}
+
+func absolute(path string) string {
+	whole, _ := filepath.Abs(path)
+	return cmp.Or(whole, path)
+}
+
+// shape names a model that has no files of weights.
+func (i Input) shape() string {
+	if transformer.IsRandom(i.Location) {
+		return i.Location
+	}
+	return ""
+}
+
+// key is that of all that shapes a model's output on a device.
+func (i Input) key(device tensor.Info) journal.Key {
+	return journal.KeyOf(workVersion, i.shape(), i.SHA256, i.Quant, device.Operand, device.Quantized, device.Cache)
+}
+
+// difference names what sets two models apart, or is empty if they compute the same.
+func (i Input) difference(other Input) string {
+	switch {
+	case i.shape() != other.shape():
+		return "weights"
+	case i.Quant != other.Quant:
+		return fmt.Sprintf("quantization (%s, not %s)", other.Quant, i.Quant)
+	}
+	var files []string
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(i.SHA256)), slices.Collect(maps.Keys(other.SHA256))) {
+		if i.SHA256[name] != other.SHA256[name] {
+			files = append(files, name)
+		}
+	}
+	slices.Sort(files)
+	return strings.Join(slices.Compact(files), ", ")
+}
+
+// identify hashes the files that shape the model's output.
+func (s Source) identify(ctx context.Context, kind string) (Input, error) {
 	paths := map[string]string{}
 	add := func(folder string, names ...string) {
 		for _, name := range names {
@@ -38,7 +108,12 @@ func (s Source) input(ctx context.Context) (Input, error) {
 		hashing.Go(func() { sums[i], failures[i] = HashFile(ctx, paths[name]) })
 	}
 	hashing.Wait()
-	input := Input{Name: s.Name, Commit: s.Commit, SHA256: map[string]string{}}
+	input := Input{Kind: kind, Name: s.Name, Commit: s.Commit, Location: absolute(s.Folder), SHA256: map[string]string{}}
+	if s.Random() {
+		input.Location, input.Tokenizer = s.Folder, absolute(s.Tokenizer)
+	} else if name, _, _ := strings.Cut(s.Name, "@"); s.Commit != "" {
+		input.Location = name + "@" + s.Commit
+	}
 	for i, name := range names {
 		if failures[i] == nil {
 			input.SHA256[name] = sums[i]

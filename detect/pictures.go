@@ -16,10 +16,10 @@ const (
 )
 
 // describe measures every layer, and projects the probe's peak and the best separation ratio.
-func (r *run) describe(ctx context.Context, p *pairing, s *states, peak int) (*Geometry, error) {
-	labels := p.data.Hallucinated
-	g := &Geometry{Model: p.model.Name, Data: p.data.Set.Name, Layers: make([]geometry.Separation, len(s.hidden))}
-	if err := r.workers.each(ctx, len(s.hidden), func(layer int) { g.Layers[layer] = geometry.Separate(s.hidden[layer], labels) }); err != nil {
+func (r *run) describe(ctx context.Context, p *pairing, peak int) (*Geometry, error) {
+	labels, hidden := p.data.Hallucinated, p.features.last
+	g := &Geometry{Model: p.model.Name, Data: p.data.Set.Name, Layers: make([]geometry.Separation, len(hidden))}
+	if err := r.workers.each(ctx, len(hidden), func(layer int) { g.Layers[layer] = geometry.Separate(hidden[layer], labels) }); err != nil {
 		return nil, err
 	}
 	g.BestRatio = choose(len(g.Layers), func(layer int) float64 { return g.Layers[layer].Ratio })
@@ -33,7 +33,7 @@ func (r *run) describe(ctx context.Context, p *pairing, s *states, peak int) (*G
 	err := r.workers.each(ctx, len(g.Projections), func(i int) {
 		picture, vectors := &g.Projections[i], make([][]float32, len(rows))
 		for j, row := range rows {
-			vectors[j] = s.hidden[picture.Layer].Row(row)
+			vectors[j] = hidden[picture.Layer].Row(row)
 		}
 		gram := geometry.CentredGram(vectors)
 		picture.Hallucinated = split.Pick(labels, rows)

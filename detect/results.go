@@ -1,6 +1,8 @@
 package detect
 
 import (
+	"slices"
+
 	"github.com/midlayer/midlayer/detect/geometry"
 	"github.com/midlayer/midlayer/detect/metric"
 	"github.com/midlayer/midlayer/detect/probe"
@@ -20,9 +22,13 @@ type Results struct {
 	Data       []DataSummary  `json:"datasets"`
 	Findings   []Finding      `json:"findings"`
 	Cells      []*Cell        `json:"cells"` // by model, dataset and method
-	Geometry   []*Geometry    `json:"geometry,omitempty"`
+	// Transfer holds trained methods tested on one dataset after training on another, and LeftOut
+	// after training on all others.
+	Transfer []*Cell     `json:"transfer,omitempty"`
+	LeftOut  []*Cell     `json:"leave_one_out,omitempty"`
+	Geometry []*Geometry `json:"geometry,omitempty"`
 
-	Prepared   []*Data    `json:"-"`
+	Prepared   []*Data    `json:"-"` // the rows behind each of Data
 	Provenance Provenance `json:"-"`
 }
 
@@ -34,6 +40,24 @@ func (r *Results) Cell(model, data string, method Method) *Cell {
 		}
 	}
 	return nil
+}
+
+// AllCells returns Cells, Transfer and LeftOut.
+func (r *Results) AllCells() []*Cell { return slices.Concat(r.Cells, r.Transfer, r.LeftOut) }
+
+// DataOf returns the rows that a cell was tested on, or nil.
+func (r *Results) DataOf(cell *Cell) *Data {
+	for _, data := range r.Prepared {
+		if data.Summary.Name == cell.Data && data.Summary.Serves(cell.Model) {
+			return data
+		}
+	}
+	return nil
+}
+
+// ModelsOn returns the models that read a dataset's rows.
+func (r *Results) ModelsOn(data DataSummary) []ModelSummary {
+	return slices.DeleteFunc(slices.Clone(r.Models), func(m ModelSummary) bool { return !data.Serves(m.Name) })
 }
 
 // ModelSummary describes a model as it ran.
@@ -53,7 +77,19 @@ type DataSummary struct {
 	Rows         int    `json:"rows"`
 	Hallucinated int    `json:"hallucinated"`
 	Groups       int    `json:"groups"`
+
+	Conflicts int    `json:"conflicts,omitempty"` // texts with both labels
+	Capped    int    `json:"capped,omitempty"`    // rows that a limit left out
+	PaperSet  string `json:"paper_set,omitempty"` // if these are the paper's own rows of that set
+
+	// For questions that a model answered, and whose labels are therefore automatic.
+	Model   string `json:"model,omitempty"`
+	Judged  int    `json:"judged,omitempty"`
+	Refused int    `json:"refused,omitempty"` // of those; they are not among the rows
 }
+
+// Serves reports whether these are the rows that a model read.
+func (d DataSummary) Serves(model string) bool { return d.Model == "" || d.Model == model }
 
 // Finding is something a reader should know, in plain words. Data is empty if it concerns the whole run.
 type Finding struct {
@@ -75,6 +111,8 @@ type Figures struct {
 	Metrics
 	Interval  [2]float64 `json:"auroc_ci"`
 	Deviation float64    `json:"auroc_std"` // between splits
+	// MeanScore moves with every score, so a changed one shows even where the ranking stays.
+	MeanScore float64 `json:"mean_score"`
 
 	estimate metric.Estimate
 }
@@ -83,6 +121,7 @@ type Figures struct {
 type LayerFigures struct {
 	Layer int `json:"layer"`
 	Figures
+	Tests []Test `json:"-"`
 }
 
 // Cell is one method on one model and dataset.
@@ -90,32 +129,48 @@ type Cell struct {
 	Model  string `json:"model"`
 	Data   string `json:"data"`
 	Method Method `json:"method"`
+	// TrainedOn names the datasets that the method was fitted to, if Data is not among them.
+	TrainedOn []string `json:"trained_on,omitempty"`
 	// Layer is the chosen layer, or nil if the method reads none. Under the audited protocol each
 	// split chooses its own, and this is the best on validation rows over all splits.
 	Layer *int `json:"layer"`
 	Figures
 	Note string `json:"note,omitempty"`
 
-	OverSurface *metric.Difference `json:"over_surface,omitempty"`
-	OverLinear  *metric.Difference `json:"over_linear,omitempty"` // of the MLP
-	FixedLayer  *FixedLayer        `json:"fixed_layer,omitempty"` // of the linear probe
-	Published   *Published         `json:"published,omitempty"`
+	OverSurface    *metric.Difference `json:"over_surface,omitempty"`
+	OverLinear     *metric.Difference `json:"over_linear,omitempty"`
+	OverPerplexity *metric.Difference `json:"over_perplexity,omitempty"`
+	FixedLayer     *FixedLayer        `json:"fixed_layer,omitempty"` // of the linear probe
+	Published      *Published         `json:"published,omitempty"`
 
 	Tests  []Test         `json:"splits"`
 	Layers []LayerFigures `json:"layers,omitempty"`
 
-	// Probe is fitted to all rows at Layer, for use on new ones.
-	Probe      *probe.Probe `json:"-"`
-	Histograms []Histogram  `json:"-"`
+	// Final is fitted to all rows at Layer, for use on new ones, if the method trains.
+	Final      Test        `json:"-"`
+	Histograms []Histogram `json:"-"`
+
+	merits []float64 // by which Layer was chosen
 }
 
 // Test is what was chosen in one split, and the scores of its test rows.
 type Test struct {
-	Layer     *int      `json:"layer"`
-	Setting   float64   `json:"setting,omitempty"` // a logistic probe's penalty, a network's epochs
-	Threshold float64   `json:"threshold"`
-	Rows      []int     `json:"-"` // in Data.Set
-	Scores    []float64 `json:"-"`
+	Layer *int `json:"layer"`
+	Recipe
+	Setting      float64 `json:"setting,omitempty"` // a logistic probe's penalty, a network's epochs
+	Threshold    float64 `json:"threshold"`
+	TrainingRows int     `json:"training_rows,omitempty"` // behind anything fitted or chosen
+
+	Probe  *probe.Probe `json:"-"`
+	Rows   []int        `json:"-"` // in Data.Set
+	Scores []float64    `json:"-"`
+}
+
+func (t Test) layer() int {
+	if t.Layer == nil {
+		return 0
+	}
+	return *t.Layer
 }
 
 // FixedLayer is the cost of not choosing a layer for this dataset. The layer is the best on the
@@ -158,9 +213,7 @@ type Provenance struct {
 	Seconds map[string]float64 `json:"seconds"` // by stage; probes may overlap the others
 }
 
-// Input is a model, a tokenizer or a dataset.
-type Input struct {
-	Name   string            `json:"name"`
-	Commit string            `json:"commit,omitempty"`
-	SHA256 map[string]string `json:"sha256"` // by file
+// Of returns the inputs of one kind.
+func (p Provenance) Of(kind string) []Input {
+	return slices.DeleteFunc(slices.Clone(p.Inputs), func(input Input) bool { return input.Kind != kind })
 }

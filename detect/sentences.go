@@ -3,7 +3,6 @@ package detect
 import (
 	"context"
 
-	"github.com/midlayer/midlayer/detect/internal/journal"
 	"github.com/midlayer/midlayer/tokenizer"
 	"github.com/midlayer/midlayer/transformer/encoder"
 )
@@ -16,8 +15,8 @@ const randomEncoderVocabulary = 30522
 
 // sentences embeds texts for semantic consistency.
 type sentences struct {
-	key       journal.Key
-	encoder   *encoder.Encoder
+	identity
+	loaded    *encoder.Encoder
 	tokenizer *tokenizer.Tokenizer
 }
 
@@ -28,10 +27,11 @@ func (r *run) loadSentences(ctx context.Context) (*sentences, error) {
 	if s.tokenizer, err = tokenizer.Load(r.Encoder.Tokenizer); err != nil {
 		return nil, err
 	}
-	if s.key, err = r.identify(ctx, r.Encoder); err != nil {
+	if s.input, err = r.Encoder.identify(ctx, EncoderInput); err != nil {
 		return nil, err
 	}
-	s.encoder, err = encoder.Load(ctx, r.Backend, r.Encoder.Folder)
+	s.key = s.input.key(r.device)
+	s.loaded, err = encoder.Load(ctx, r.Backend, r.Encoder.Folder)
 	return &s, err
 }
 
@@ -39,10 +39,10 @@ func (s *sentences) embed(ctx context.Context, texts []string) ([][]float32, err
 	ids := make([][]int32, len(texts))
 	for i, text := range texts {
 		ids[i] = s.tokenizer.Encode(text).IDs
-		if s.encoder.Random { // with a borrowed tokenizer, which may add no closing token
+		if s.loaded.Random { // with a borrowed tokenizer, which may add no closing token
 			ids[i] = append(ids[i], 0)
 			fold(ids[i], randomEncoderVocabulary)
 		}
 	}
-	return s.encoder.Embed(ctx, ids)
+	return s.loaded.Embed(ctx, ids)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/midlayer/midlayer/detect/dataset"
 	"github.com/midlayer/midlayer/tensor"
@@ -35,6 +36,24 @@ func (s Source) Load(ctx context.Context, backend tensor.Backend, progress Progr
 	return transformer.Load(ctx, backend, s.Folder, options)
 }
 
+// loadHashed loads the model while it hashes its files.
+func (s Source) loadHashed(ctx context.Context, backend tensor.Backend, progress Progress) (*transformer.Model, Input, error) {
+	var hashing sync.WaitGroup
+	var input Input
+	var hashErr error
+	hashing.Go(func() { input, hashErr = s.identify(ctx, ModelInput) })
+	loaded, err := s.Load(ctx, backend, progress)
+	if hashing.Wait(); err != nil {
+		return nil, input, err
+	}
+	if hashErr != nil {
+		loaded.Close()
+		return nil, input, hashErr
+	}
+	input.Quant = quantName(loaded.Config)
+	return loaded, input, nil
+}
+
 // Text turns rows into one model's tokens. Opening it reads no weights.
 type Text struct {
 	Config    transformer.Config
@@ -51,27 +70,43 @@ func (s Source) Text() (Text, error) {
 	return Text{config, tokens}, err
 }
 
-// Rows encodes each row up to the end of its answer.
+// Encoded is a row as the model reads it, up to the end of its answer.
+type Encoded struct {
+	transformer.Row
+	Answer  string
+	Offsets []tokenizer.Span // of the answer's tokens, in bytes of Answer
+}
+
+// Encode tokenizes a row. One that is too long for the model is an error.
+func (t Text) Encode(row dataset.Row) (e Encoded, err error) {
+	var encoded tokenizer.Row
+	switch {
+	case row.Answer == "" && row.Gold != nil:
+		err = errors.New("the row has gold answers, but no answer to read")
+	case row.Form() == dataset.Statement:
+		encoded, err = t.Tokenizer.EncodeStatement(row.Answer)
+	case row.Form() == dataset.Chat:
+		encoded, err = t.Tokenizer.EncodeChatAnswer(row.Messages, row.Answer)
+	default:
+		encoded, err = t.Tokenizer.EncodeAnswer(row.Prompt, row.Answer)
+	}
+	if err != nil {
+		return e, err
+	}
+	e.Start, e.Answer, e.Offsets = encoded.Answer.Start, row.Answer, encoded.Offsets
+	e.Tokens, err = t.fit(encoded.IDs[:encoded.Answer.End], 0)
+	return e, err
+}
+
+// Rows encodes a set.
 func (t Text) Rows(set dataset.Set) ([]transformer.Row, error) {
 	rows := make([]transformer.Row, len(set.Rows))
 	for i, row := range set.Rows {
-		var encoded tokenizer.Row
-		var err error
-		switch {
-		case row.IsStatement():
-			encoded, err = t.Tokenizer.EncodeStatement(row.Answer)
-		case len(row.Messages) > 0:
-			encoded, err = t.Tokenizer.EncodeChatAnswer(row.Messages, row.Answer)
-		default:
-			encoded, err = t.Tokenizer.EncodeAnswer(row.Prompt, row.Answer)
-		}
-		if err == nil {
-			rows[i].Start = encoded.Answer.Start
-			rows[i].Tokens, err = t.fit(encoded.IDs[:encoded.Answer.End], 0)
-		}
+		encoded, err := t.Encode(row)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", set.Where(i), err)
 		}
+		rows[i] = encoded.Row
 	}
 	return rows, nil
 }

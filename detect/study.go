@@ -1,20 +1,13 @@
 package detect
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"sync"
-	"time"
 
-	"github.com/midlayer/midlayer/detect/dataset"
-	"github.com/midlayer/midlayer/detect/internal/journal"
-	"github.com/midlayer/midlayer/detect/split"
 	"github.com/midlayer/midlayer/tensor"
-	"github.com/midlayer/midlayer/transformer"
 )
 
 // Study runs every model on every dataset with every method.
@@ -35,77 +28,12 @@ type Study struct {
 	Progress Progress
 }
 
-// run is a study in progress.
-type run struct {
-	*Study
-	workers           workers
-	analysing, saving *lane
-	sentences         *sentences
-
-	mutex      sync.Mutex
-	provenance Provenance
-}
-
-type model struct {
-	Source
-	text     Text
-	pairings []*pairing
-	key      journal.Key
-	loaded   *transformer.Model
-}
-
-// pairing is one model on one dataset. Analysis fills cells and geometry, perhaps in the background.
-type pairing struct {
-	name    string
-	model   *model
-	data    *Data
-	rows    []transformer.Row
-	prompts [][]int32 // nil if nothing is sampled
-
-	scores   map[Method][]float64 // of the sampling methods
-	cells    []*Cell
-	geometry *Geometry
-}
-
 // Run does the study. Every row is encoded for every model before the first is loaded.
 func (s *Study) Run(ctx context.Context) (*Results, error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	if err := s.keepPlan(); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	r := s.start(cancel)
-	finish := r.time("total")
-	models, err := r.encode()
-	if err == nil {
-		err = r.runModels(ctx, models)
-	}
-	if err != nil {
-		cancel(err)
-	}
-	r.analysing.running.Wait()
-	r.saving.running.Wait()
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	results, err := r.assemble(ctx, models)
-	r.saving.running.Wait()
-	finish()
-	return results, err
-}
-
-func (s *Study) start(fail context.CancelCauseFunc) *run {
-	threads := runtime.GOMAXPROCS(0)
-	if s.Overlap {
-		threads = max(1, threads-1) // one is left to feed the device
-	}
-	return &run{
-		Study: s, workers: make(workers, threads), analysing: newLane(2, fail), saving: newLane(2, fail),
-		provenance: Provenance{Seconds: map[string]float64{}},
-	}
+	return s.start().study(ctx)
 }
 
 func (s *Study) check() error {
@@ -129,172 +57,69 @@ func (s *Study) check() error {
 		if slices.ContainsFunc(s.Data[:i], func(other *Data) bool { return other.Set.Name == data.Set.Name }) {
 			return fmt.Errorf("two datasets are named %q", data.Set.Name)
 		}
-		if (data.protocol == Paper) != (s.Protocol == Paper) {
+		if data.Protocol != s.complete().Protocol {
 			return fmt.Errorf("%s was prepared under another protocol", data.Set.Name)
 		}
 	}
 	return nil
 }
 
-// time starts a stopwatch, and returns the function that adds its reading to a stage.
-func (r *run) time(stage string) (stop func()) {
-	started := time.Now()
-	return func() {
-		r.mutex.Lock()
-		defer r.mutex.Unlock()
-		r.provenance.Seconds[stage] += time.Since(started).Seconds()
+func (r *run) study(ctx context.Context) (*Results, error) {
+	if err := r.eachModel(ctx, r.studyModel); err != nil {
+		return nil, err
 	}
+	return r.assemble(), nil
 }
 
-// samples reports whether a dataset gets the sampling methods: each row needs a prompt to sample from.
-func (r *run) samples(data *Data) bool {
-	return slices.ContainsFunc(r.Methods, Method.Samples) && !slices.ContainsFunc(data.Set.Rows, dataset.Row.IsStatement)
-}
-
-func (r *run) encode() ([]*model, error) {
-	defer r.time("tokenizing")()
-	var models []*model
-	for _, source := range r.Models {
-		text, err := source.Text()
-		if err != nil {
-			return nil, err
-		}
-		m := &model{Source: source, text: text}
-		for _, data := range r.Data {
-			p := &pairing{name: data.Set.Name, model: m, data: data}
-			if len(r.Models) > 1 {
-				p.name += " with " + source.Name
-			}
-			if p.rows, err = text.Rows(data.Set); err != nil {
-				return nil, err
-			}
-			if r.samples(data) {
-				p.prompts = make([][]int32, len(p.rows))
-			}
-			for i := range p.prompts {
-				if p.prompts[i], err = text.Prompt(data.Set.Rows[i], sampleTokens); err != nil {
-					return nil, fmt.Errorf("%s: %w", data.Set.Where(i), err)
-				}
-			}
-			m.pairings = append(m.pairings, p)
-		}
-		models = append(models, m)
-	}
-	return models, nil
-}
-
-func (r *run) runModels(ctx context.Context, models []*model) (err error) {
-	if r.wants(ConsistencySemantic) && slices.ContainsFunc(r.Data, r.samples) {
-		if r.sentences, err = r.loadSentences(ctx); err != nil {
-			return err
-		}
-		defer r.sentences.encoder.Close()
-	}
-	for _, m := range models {
-		if err := r.runModel(ctx, m); err != nil {
-			return err
+func (r *run) studyModel(ctx context.Context, m *model) error {
+	transfers := len(m.pairings) > 1 && r.Protocol != Paper
+	var analysed sync.WaitGroup
+	analyse := func(task func() error) {
+		analysed.Add(1)
+		r.analysing.start(func() error {
+			defer analysed.Done()
+			defer r.time("probes")()
+			return task()
+		})
+		if !r.Overlap {
+			r.analysing.running.Wait()
 		}
 	}
-	return nil
-}
-
-// identify records a model's files, and returns the key of all that shapes its output.
-func (r *run) identify(ctx context.Context, source Source) (journal.Key, error) {
-	input, err := source.input(ctx)
-	r.provenance.Inputs = append(r.provenance.Inputs, input)
-	shape, device := "", r.Backend.Info()
-	if source.Random() {
-		shape = source.Folder
-	}
-	return journal.KeyOf(workVersion, shape, input.SHA256, source.Quantize, device.Operand, device.Quantized, device.Cache), err
-}
-
-func (r *run) load(ctx context.Context, m *model) error {
-	defer r.time("loading")()
-	var hashing sync.WaitGroup
-	var hashErr, loadErr error
-	hashing.Go(func() { m.key, hashErr = r.identify(ctx, m.Source) })
-	m.loaded, loadErr = m.Load(ctx, r.Backend, r.Progress)
-	hashing.Wait()
-	if loadErr == nil && hashErr != nil {
-		m.loaded.Close()
-	}
-	return cmp.Or(loadErr, hashErr)
-}
-
-func (r *run) runModel(ctx context.Context, m *model) error {
-	if err := r.load(ctx, m); err != nil {
-		return err
-	}
-	defer m.loaded.Close()
-	m.text.Config = m.loaded.Config
 	for _, p := range m.pairings {
-		if r.wants(Linear, MLP, AttentionEntropy) {
-			stop := r.time("reading")
-			s, err := r.readStates(ctx, p)
-			if err != nil {
+		if p.data.Set.Unanswered() {
+			if err := r.answer(ctx, p); err != nil {
 				return err
 			}
-			stop()
-			r.analysing.start(func() error { return r.analyse(ctx, p, s) })
-			if !r.Overlap {
-				r.analysing.running.Wait()
-			}
-		}
-		if p.prompts != nil {
-			if err := r.scoreSamples(ctx, p); err != nil {
+			if err := p.data.label(r.Seed); err != nil {
 				return err
 			}
 		}
+		if err := r.read(ctx, p, readingFor(p.methods, m.text.Config)); err != nil {
+			return err
+		}
+		analyse(func() error { return r.analyseStates(ctx, p, transfers) })
+		if err := r.ask(ctx, p); err != nil {
+			return err
+		}
+		analyse(func() error { return r.evaluateAll(ctx, p, func(m Method) bool { return !m.readsStates() }) })
+	}
+	if transfers {
+		analysed.Wait()
+		analyse(func() error { return r.transfer(ctx, m) })
 	}
 	return nil
 }
 
-// analyse runs the methods that read a row's own states.
-func (r *run) analyse(ctx context.Context, p *pairing, s *states) error {
-	defer r.time("probes")()
-	for _, method := range []Method{Linear, MLP, AttentionEntropy} {
-		if !r.wants(method) {
-			continue
-		}
-		e := &evaluation{data: p.data, method: method}
-		if method.IsProbe() {
-			e.features, e.layers, e.key = s.hidden, split.All(len(s.hidden)), &s.key
-			e.task = fmt.Sprintf("fitting %s on %s", method, p.name)
-		} else {
-			for _, block := range slices.Compact([]int{0, len(s.entropy) / 2, len(s.entropy) - 1}) {
-				e.features, e.layers = append(e.features, s.entropy[block]), append(e.layers, block+1)
-			}
-		}
-		cell, err := r.evaluate(ctx, e)
-		if err != nil {
-			return err
-		}
-		p.cells = append(p.cells, cell)
+// analyseStates runs the methods that read a row's own states, and then frees those unless told to keep them.
+func (r *run) analyseStates(ctx context.Context, p *pairing, keep bool) error {
+	err := r.evaluateAll(ctx, p, func(m Method) bool {
+		return m.readsStates() && (!m.is(Perplexity, TokenEntropy) || p.features.predicted())
+	})
+	if first := p.methods[0]; err == nil && first.IsProbe() {
+		p.geometry, err = r.describe(ctx, p, *p.cell(first).Layer)
 	}
-	var err error
-	if first := p.cells[0]; first.Method.IsProbe() {
-		p.geometry, err = r.describe(ctx, p, s, *first.Layer)
-	}
-	return err
-}
-
-// scoreSamples runs the methods that read the model's own answers to a row's prompt.
-func (r *run) scoreSamples(ctx context.Context, p *pairing) error {
-	stop := r.time("sampling")
-	outcomes, err := r.draw(ctx, p)
-	if err != nil {
-		return err
-	}
-	p.scores = map[Method][]float64{}
-	for _, outcome := range outcomes {
-		p.scores[Inside] = append(p.scores[Inside], outcome.Inside)
-		p.scores[ConsistencyExact] = append(p.scores[ConsistencyExact], exactDisagreement(outcome.Texts))
-	}
-	stop()
-	if r.sentences != nil {
-		defer r.time("comparing samples")()
-		p.scores[ConsistencySemantic], err = r.semanticDisagreement(ctx, p.name, outcomes)
+	if !keep && p.features != nil {
+		*p.features = features{}
 	}
 	return err
 }

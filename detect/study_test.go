@@ -48,6 +48,17 @@ func tinyStudy(t *testing.T, settings Settings, sets ...dataset.Set) *Study {
 	return study
 }
 
+// measured returns the first pairing of a study once its model has done its work, and is loaded again.
+func measured(t *testing.T, study *Study) *pairing {
+	r := study.start()
+	m := r.models[0]
+	if err := r.eachModel(t.Context(), func(ctx context.Context, m *model) error { return r.measure(ctx, m.pairings[0]) }); err != nil {
+		t.Fatal(err)
+	}
+	m.loaded = must(m.Load(t.Context(), study.Backend, nil))
+	return m.pairings[0]
+}
+
 func finding(results *Results, data, kind string) string {
 	for _, f := range results.Findings {
 		if f.Data == data && f.Kind == kind {
@@ -175,8 +186,9 @@ func TestAgreementOnThePapersSamples(t *testing.T) {
 	folder := must(must(hub.FromEnvironment()).Model(t.Context(), SentenceEncoder)).Folder
 	study := tinyStudy(t, Settings{})
 	study.Encoder, study.Work = Source{Folder: folder, Tokenizer: folder}, ""
-	r := study.start(nil)
-	r.sentences = must(r.loadSentences(t.Context()))
+	r := study.start()
+	r.saving, r.device = newLane(1, nil), study.Backend.Info()
+	r.encoder = must(r.loadSentences(t.Context()))
 	for _, name := range []string{"truthfulqa", "synthetic"} {
 		file := must(os.Open(testdata(t, "paper/scores/selfconsistency__qwen2.5-7b__"+name+".json.gz")))
 		defer file.Close()

@@ -34,18 +34,29 @@ var cues = []struct {
 	{"the share of the answer's words that the prompt has", func(w wording) float64 {
 		return float64(countAmong(w.answerWords, w.leadWords)) / float64(max(len(w.answerWords), 1))
 	}},
-	{"a negation word", func(w wording) float64 {
-		return indicator(countAmong(w.answerWords, negations) > 0 || strings.Contains(w.answer, "n't") || strings.Contains(w.answer, "n’t"))
-	}},
+	{"a negation word", func(w wording) float64 { return indicator(negated(w.answer, w.answerWords)) }},
 }
 
+// Saved detectors depend on these words, so changing them needs a new DetectorFormat.
 var negations = strings.Fields("no not never none nothing nobody nowhere neither nor cannot without")
+
+func negated(lower string, words []string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(negations, word) }) ||
+		strings.Contains(lower, "n't") || strings.Contains(lower, "n’t")
+}
+
+// polarity is 1 for an answer with an English negation word, and −1 for any other.
+func polarity(answer string) float32 {
+	answer = strings.ToLower(answer)
+	return float32(2*indicator(negated(answer, words(answer))) - 1)
+}
+
+func words(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+}
 
 // surfaceFeatures returns [rows, cues].
 func surfaceFeatures(set dataset.Set) dense.Matrix {
-	words := func(text string) []string {
-		return strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-	}
 	x := dense.New(len(set.Rows), len(cues))
 	for i, row := range set.Rows {
 		w := wording{lead: strings.ToLower(row.Lead()), answer: strings.ToLower(strings.TrimSpace(row.Answer))}

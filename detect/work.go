@@ -1,15 +1,16 @@
 package detect
 
 import (
-	"context"
+	"encoding/binary"
+	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/midlayer/midlayer/detect/internal/journal"
+	"github.com/midlayer/midlayer/safetensors"
 )
 
 // workVersion is part of every key. It rises when the same inputs would give other values.
-const workVersion = 2
+const workVersion = 3
 
 // job is work made of items, each of which is kept once it is finished.
 type job struct {
@@ -17,12 +18,18 @@ type job struct {
 	journal    journal.Journal
 	keys       []journal.Key // of each item; items with one key are computed once
 	weight     int           // units in an item; 0 means 1
+	onHost     bool          // computing needs no model
 
 	order func(a, b int) int // in which to compute items; nil keeps theirs
 	chunk int                // items computed and saved together
 	// compute returns the values of some items, and may tell how many units it has done.
 	compute func(items []int, progress func(units int)) ([][]byte, error)
 	use     func(item int, value []byte) error
+}
+
+// journal returns the finished work of one kind under some settings.
+func (r *run) journal(kind string, settings ...any) journal.Journal {
+	return journal.Open(r.Work, kind, journal.KeyOf(settings...), r.parts...)
 }
 
 // resolve hands every item's value to use: from the journal if it is there, else newly computed.
@@ -43,6 +50,9 @@ func (r *run) resolve(j job) error {
 	}
 	if err := j.journal.Scan(func(key journal.Key) bool { return waiting[key] != nil }, deliver); err != nil {
 		return err
+	}
+	if len(waiting) > 0 && r.parts != nil && !j.onHost {
+		return fmt.Errorf("%s: the parts lack the work on %d of %d items; their work folders are damaged, so run the shards again", j.task, len(waiting), total)
 	}
 	var missing []int
 	for _, items := range waiting {
@@ -72,41 +82,30 @@ func (r *run) resolve(j job) error {
 	return nil
 }
 
-// lane runs a bounded number of tasks in the background. A failure cancels the run.
-type lane struct {
-	slots   chan struct{}
-	running sync.WaitGroup
-	fail    context.CancelCauseFunc
-}
-
-func newLane(width int, fail context.CancelCauseFunc) *lane {
-	return &lane{slots: make(chan struct{}, width), fail: fail}
-}
-
-// start waits for a free slot.
-func (l *lane) start(task func() error) {
-	l.slots <- struct{}{}
-	l.running.Go(func() {
-		defer func() { <-l.slots }()
-		if err := task(); err != nil {
-			l.fail(err)
-		}
-	})
-}
-
-// workers bounds the goroutines that compute on the host, across all callers.
-type workers chan struct{}
-
-// each calls task for 0 to n − 1 and waits. Once ctx ends it starts no more.
-func (w workers) each(ctx context.Context, n int, task func(i int)) error {
-	var running sync.WaitGroup
-	for i := 0; i < n && ctx.Err() == nil; i++ {
-		w <- struct{}{}
-		running.Go(func() {
-			defer func() { <-w }()
-			task(i)
-		})
+// encodeFloats joins vectors as little-endian float32.
+func encodeFloats(vectors ...[]float32) []byte {
+	encoded := make([]byte, 0, floatBytes(vectors))
+	for _, vector := range vectors {
+		encoded, _ = binary.Append(encoded, binary.LittleEndian, vector) // fails only for other types
 	}
-	running.Wait()
-	return ctx.Err()
+	return encoded
+}
+
+func decodeFloats(encoded []byte, vectors ...[]float32) error {
+	if len(encoded) != floatBytes(vectors) {
+		return fmt.Errorf("a kept result has %d bytes, not %d; delete the work folder", len(encoded), floatBytes(vectors))
+	}
+	floats, from := safetensors.Tensor{DType: safetensors.F32, Data: encoded}, 0
+	for _, vector := range vectors {
+		floats.Decode(vector, from)
+		from += len(vector)
+	}
+	return nil
+}
+
+func floatBytes(vectors [][]float32) (size int) {
+	for _, vector := range vectors {
+		size += 4 * len(vector)
+	}
+	return size
 }

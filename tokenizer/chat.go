@@ -51,7 +51,15 @@ func (t *Tokenizer) EncodeChatAnswer(messages []Message, answer string) (Row, er
 	}
 	text, literal := c.unmark(before + written + after)
 	span := Span{c.unmarkedLength(before), len(text) - c.unmarkedLength(after)}
-	return newRow(t.encode(text, literal, nil, nil), text, span)
+	row, err := newRow(t.encode(text, literal, nil, nil), text, span)
+	// A template may trim the answer, or drop its reasoning, and may put a space before it.
+	kept := strings.TrimSpace(text[span.Start:span.End])
+	shift := max(strings.LastIndex(answer, kept), 0) - strings.Index(text[span.Start:span.End], kept)
+	within := func(at int) int { return min(max(at+shift, 0), len(answer)) }
+	for i, offset := range row.Offsets {
+		row.Offsets[i] = Span{within(offset.Start), within(offset.End)}
+	}
+	return row, err
 }
 
 // renderAnswer renders messages, and cuts the text around the last one's

@@ -16,6 +16,8 @@ type Row struct {
 	// token that spans the prompt and the answer belongs to it. What follows it,
 	// such as the end of the turn, cannot affect a causal model's states there.
 	Answer Span
+	// Offsets holds, for each of the answer's tokens, its bytes in the answer as it was given.
+	Offsets []Span
 }
 
 // EncodeAnswer encodes prompt + " " + answer with the model's special tokens.
@@ -56,6 +58,11 @@ func newRow(encoding Encoding, text string, answer Span) (Row, error) {
 	}
 	if row.Answer.End == 0 || strings.TrimSpace(text[answer.Start:answer.End]) == "" {
 		return Row{}, ErrEmptyAnswer
+	}
+	within := func(at int) int { return min(max(at, answer.Start), answer.End) - answer.Start }
+	row.Offsets = encoding.Offsets[row.Answer.Start:row.Answer.End]
+	for i, offset := range row.Offsets {
+		row.Offsets[i] = Span{within(offset.Start), within(offset.End)}
 	}
 	return row, nil
 }

@@ -49,6 +49,9 @@ func (c *console) line(text, end string) {
 	fmt.Fprint(c.log, report.Printable(text), end)
 }
 
+// unknownTotal is that of a task whose end cannot be foreseen.
+const unknownTotal = -1
+
 // progress shows a task's rate and time left: in place on a terminal, else a line every ten seconds.
 func (c *console) progress(task string, done, total int64, unit string) {
 	c.mutex.Lock()
@@ -72,6 +75,9 @@ func (c *console) progress(task string, done, total int64, unit string) {
 	case done == total:
 		c.line(fmt.Sprintf("%s: %d %s in %.1f s", task, done-m.first, unit, elapsed.Seconds()), "\n")
 		m.first = done
+	case total == unknownTotal && now.Sub(m.printed) >= pause:
+		c.line(fmt.Sprintf("%s: %d %s, %.1f/s", task, done, unit, rate), end)
+		m.printed = now
 	case done < total && now.Sub(m.printed) >= pause:
 		left := time.Duration(float64(total-done) / rate * float64(time.Second)).Round(time.Second)
 		c.line(fmt.Sprintf("%s: %d of %d %s, %.1f/s, %s left", task, done, total, unit, rate, left), end)

@@ -12,12 +12,12 @@ import (
 // deviceFlags are shared by every command that computes.
 type deviceFlags struct {
 	name    string
-	threads *int
+	threads func() int
 	options device.Options
 }
 
 func addDeviceFlags(flags *flag.FlagSet) *deviceFlags {
-	d := &deviceFlags{threads: count(flags, "threads", "use at most `N` CPU threads (default all)")}
+	d := &deviceFlags{threads: addThreadsFlag(flags)}
 	flags.StringVar(&d.name, "device", "auto", "where to compute: `auto|cpu|cuda|cuda:N|sim`")
 	flags.StringVar(&d.options.Target, "target", "", "compile the GPU's kernels for an older PTX `target`, such as sm_75")
 	flags.Func("memory", "allocate at most this `size` on the GPU, such as 7GiB", func(text string) (err error) {
@@ -27,11 +27,18 @@ func addDeviceFlags(flags *flag.FlagSet) *deviceFlags {
 	return d
 }
 
+// addThreadsFlag declares -threads, and returns the function that applies and returns it.
+func addThreadsFlag(flags *flag.FlagSet) func() int {
+	threads := count(flags, "threads", "use at most `N` CPU threads (default all)")
+	return func() int {
+		runtime.GOMAXPROCS(*threads) // so that loading and probes keep to it too; 0 changes nothing
+		return *threads
+	}
+}
+
 // open starts the chosen backend, which the caller closes.
 func (d *deviceFlags) open(console *console) (tensor.Backend, error) {
-	if d.options.Threads = *d.threads; d.options.Threads > 0 {
-		runtime.GOMAXPROCS(d.options.Threads) // so that loading and probes keep to it too
-	}
+	d.options.Threads = d.threads()
 	d.options.Log = func(text string) { console.notef("%s", text) }
 	backend, err := device.Open(d.name, d.options)
 	if errors.Is(err, device.ErrUnknown) {

@@ -2,13 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
-	"fmt"
-	"os"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/midlayer/midlayer/detect"
 	"github.com/midlayer/midlayer/safetensors"
@@ -25,16 +19,12 @@ var extractCommand = command{
 		data := flags.String("data", "", dataUsage)
 		out := flags.String("out", "", "the `file` to write")
 		pool := choice(flags, "pool", "which of the answer's states to keep", "last", "mean", "max")
-		var layers []int
-		flags.Func("layers", "a `list` such as 0,12-18, where 0 is the embedding (default all)", func(text string) (err error) {
-			layers, err = parseLayers(text)
-			return err
-		})
+		layers := layersFlag(flags, "the layers to keep")
 		return func(ctx context.Context, console *console) error {
 			if *data == "" || *out == "" {
 				return usagef("extract needs -data and -out")
 			}
-			if err := checkReplaceable(*out); err != nil {
+			if err := checkReplaceable(*out, "an earlier extraction", isExtraction); err != nil {
 				return err
 			}
 			set, err := openDataset(ctx, console, *data)
@@ -45,7 +35,7 @@ var extractCommand = command{
 				console.notef("left out %d claims marked NOT ENOUGH INFO", set.Unverifiable)
 			}
 			pools := map[string]transformer.Pool{"last": transformer.Last, "mean": transformer.Mean, "max": transformer.Max}
-			extraction := detect.Extraction{Layers: layers, Pool: pools[*pool], Progress: console.progress}
+			extraction := detect.Extraction{Layers: *layers, Pool: pools[*pool], Progress: console.progress}
 			var rows []transformer.Row
 			return shared.withModel(ctx, console, *name, func(text detect.Text) (err error) {
 				rows, err = text.Rows(set)
@@ -57,37 +47,12 @@ var extractCommand = command{
 	},
 }
 
-// checkReplaceable lets extract replace an earlier extraction, but not rows, weights or anything else.
-func checkReplaceable(path string) error {
-	if info, err := os.Stat(path); err != nil || info.Mode().IsRegular() && info.Size() == 0 {
-		return nil
+func isExtraction(path string) bool {
+	file, err := safetensors.Open(path)
+	if err != nil {
+		return false
 	}
-	if file, err := safetensors.Open(path); err == nil {
-		defer file.Close()
-		if _, extracted := file.Tensor("hidden"); extracted {
-			return nil
-		}
-	}
-	return fmt.Errorf("%s exists and is not an earlier extraction; choose another -out", path)
-}
-
-func parseLayers(text string) (layers []int, err error) {
-	for item := range strings.SplitSeq(text, ",") {
-		from, to, isRange := strings.Cut(strings.TrimSpace(item), "-")
-		if !isRange {
-			to = from
-		}
-		first, firstErr := strconv.ParseUint(from, 10, 12)
-		last, lastErr := strconv.ParseUint(to, 10, 12)
-		if firstErr != nil || lastErr != nil || last < first {
-			return nil, errors.New("use layers and rising ranges, such as 0,12-18")
-		}
-		for layer := int(first); layer <= int(last); layer++ {
-			if slices.Contains(layers, layer) {
-				return nil, fmt.Errorf("layer %d is given twice", layer)
-			}
-			layers = append(layers, layer)
-		}
-	}
-	return layers, nil
+	defer file.Close()
+	_, extracted := file.Tensor("hidden")
+	return extracted
 }

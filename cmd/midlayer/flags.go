@@ -47,3 +47,54 @@ func parseSize(text string) (int64, error) {
 	}
 	return int64(size), nil
 }
+
+// parse takes flags on either side of other arguments, and leaves those in flags.Args.
+func parse(flags *flag.FlagSet, args []string) error {
+	operands := []string{"--"}
+	for {
+		if err := flags.Parse(args); err != nil {
+			return err
+		}
+		if flags.NArg() == 0 {
+			return flags.Parse(operands)
+		}
+		operands, args = append(operands, flags.Arg(0)), flags.Args()[1:]
+	}
+}
+
+// given reports whether a flag was set.
+func given(flags *flag.FlagSet, name string) (found bool) {
+	flags.Visit(func(f *flag.Flag) { found = found || f.Name == name })
+	return found
+}
+
+// layersFlag declares -layers, which is nil unless given.
+func layersFlag(flags *flag.FlagSet, usage string) *[]int {
+	layers := new([]int)
+	flags.Func("layers", usage+": a `list` such as 0,12-18, where 0 is the embedding (default all)", func(text string) (err error) {
+		*layers, err = parseLayers(text)
+		return err
+	})
+	return layers
+}
+
+func parseLayers(text string) (layers []int, err error) {
+	for item := range strings.SplitSeq(text, ",") {
+		from, to, isRange := strings.Cut(strings.TrimSpace(item), "-")
+		if !isRange {
+			to = from
+		}
+		first, firstErr := strconv.ParseUint(from, 10, 12)
+		last, lastErr := strconv.ParseUint(to, 10, 12)
+		if firstErr != nil || lastErr != nil || last < first {
+			return nil, errors.New("use layers and rising ranges, such as 0,12-18")
+		}
+		for layer := int(first); layer <= int(last); layer++ {
+			if slices.Contains(layers, layer) {
+				return nil, fmt.Errorf("layer %d is given twice", layer)
+			}
+			layers = append(layers, layer)
+		}
+	}
+	return layers, nil
+}

@@ -19,6 +19,10 @@ import (
 // commands lists what midlayer does, in the order of its help. Each has a file of its own.
 var commands = []command{
 	runCommand,
+	trainCommand,
+	scoreCommand,
+	verifyCommand,
+	mergeCommand,
 	extractCommand,
 	tokenizeCommand,
 	generateCommand,
@@ -34,6 +38,8 @@ type command struct {
 	example       string // the arguments of a typical call
 	// define declares the flags and returns the work to do once they are parsed.
 	define func(flags *flag.FlagSet) action
+	// operands says that the command takes arguments besides flags. They may come before, among or after those.
+	operands bool
 }
 
 // action writes results to the console's out, and everything else through its notes and progress.
@@ -82,7 +88,7 @@ func dispatch(ctx context.Context, console *console, args []string) error {
 	flags := flag.NewFlagSet(c.name, flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	work := c.define(flags)
-	switch err := flags.Parse(args[1:]); {
+	switch err := parse(flags, args[1:]); {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Fprintf(console.out, "midlayer %s: %s\n\nExample:\n  %s\n\nFlags:\n", c.name, c.summary, strings.TrimSpace("midlayer "+c.name+" "+c.example))
 		flags.SetOutput(console.out)
@@ -90,7 +96,7 @@ func dispatch(ctx context.Context, console *console, args []string) error {
 		return nil
 	case err != nil:
 		return usagef("%v; see `midlayer %s -h`", err, c.name)
-	case flags.NArg() > 0:
+	case flags.NArg() > 0 && !c.operands:
 		return usagef("unexpected argument %q; see `midlayer %s -h`", flags.Arg(0), c.name)
 	}
 	return work(ctx, console)

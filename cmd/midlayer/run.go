@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	dataUsage   = "a `file` of rows, or synthetic, truthfulqa, halueval or fever"
-	defaultSeed = 42
+	dataUsage     = "a `file` of rows, or one of " + dataset.Names
+	defaultSeed   = 42
+	defaultFolder = "midlayer-results"
 	// benchmarkRows caps a downloaded benchmark, as the paper does, unless -n says otherwise.
 	benchmarkRows = 400
 )
@@ -32,14 +33,15 @@ var runCommand = command{
 		r := &runFlags{modelFlags: addModelFlags(flags)}
 		flags.Func("model", modelUsage+"; may be repeated (default "+defaultModel+")", collect(&r.models))
 		flags.Func("data", dataUsage+"; may be repeated (default synthetic)", collect(&r.data))
-		flags.Func("methods", "all, or a `list` from "+joinMethods(detect.Methods())+" (default those that draw no samples)", r.parseMethods)
+		flags.Func("methods", "all, or a `list` from "+joinMethods(detect.Methods())+" (default linear, mlp and attention_entropy; all where the model answers)", r.parseMethods)
 		flags.Func("protocol", "how to split rows and make choices: `audited|paper` (default audited)", r.parseProtocol)
 		flags.BoolVar(&r.paper, "paper", false, "default to the paper's models, rows, methods and protocol")
 		r.limit = count(flags, "n", "use at most `N` rows of each dataset (default 400 of a downloaded benchmark, else all)")
 		flags.Uint64Var(&r.Seed, "seed", defaultSeed, "fixes splits, probes and samples")
 		flags.StringVar(&r.encoder, "encoder", "", "the sentence `model` of consistency_semantic (default "+detect.SentenceEncoder+")")
-		flags.StringVar(&r.out, "out", "midlayer-results", "the `folder` for results")
+		flags.StringVar(&r.out, "out", defaultFolder, "the `folder` for results")
 		flags.StringVar(&r.work, "work", "", "the `folder` that keeps finished work for later runs (default OUT/work)")
+		flags.Func("shard", "do only share `i/n` of the model's work, with i from 0, for merge to finish", r.parseShard)
 		return r.run
 	},
 }
@@ -51,6 +53,7 @@ type runFlags struct {
 	encoder, out, work string
 	limit              *int
 	paper              bool
+	shard              detect.Shard
 }
 
 // collect gathers the distinct values of a repeated flag.
@@ -88,11 +91,18 @@ func (r *runFlags) parseProtocol(text string) error {
 	return nil
 }
 
+func (r *runFlags) parseShard(text string) error {
+	if _, err := fmt.Sscanf(text, "%d/%d", &r.shard.Index, &r.shard.Count); err != nil || !r.shard.Valid() || r.shard.String() != text {
+		return errors.New("use i/n with i from 0 to n − 1, such as 0/4")
+	}
+	return nil
+}
+
 // fillDefaults settles what the flags left open.
 func (r *runFlags) fillDefaults() {
-	models, data, methods := []string{defaultModel}, []string{"synthetic"}, slices.DeleteFunc(detect.Methods(), detect.Method.Samples)
+	models, data := []string{defaultModel}, []string{"synthetic"}
 	if r.paper {
-		models, data, methods = detect.PaperModels(), dataset.PaperSets(), detect.Methods()
+		models, data = detect.PaperModels(), dataset.PaperSets()
 		r.Protocol = cmp.Or(r.Protocol, detect.Paper)
 	}
 	if r.models == nil {
@@ -100,9 +110,6 @@ func (r *runFlags) fillDefaults() {
 	}
 	if r.data == nil {
 		r.data = data
-	}
-	if r.Methods == nil {
-		r.Methods = methods
 	}
 	for i, name := range r.data {
 		if r.paper && slices.Contains(dataset.PaperSets(), name) {
@@ -112,15 +119,31 @@ func (r *runFlags) fillDefaults() {
 	if !slices.ContainsFunc(r.models, func(model string) bool { return !transformer.IsRandom(model) }) {
 		r.encoder = cmp.Or(r.encoder, "random:minilm")
 	}
-	r.encoder, r.work = cmp.Or(r.encoder, detect.SentenceEncoder), cmp.Or(r.work, filepath.Join(r.out, "work"))
+	r.encoder, r.work = cmp.Or(r.encoder, detect.SentenceEncoder), cmp.Or(r.work, filepath.Join(r.out, report.WorkName))
+}
+
+func (r *runFlags) defaultMethods(data []*detect.Data) []detect.Method {
+	switch {
+	case r.paper:
+		return detect.PaperMethods()
+	case slices.ContainsFunc(data, func(d *detect.Data) bool { return d.Set.Unanswered() }):
+		return detect.Methods()
+	}
+	return []detect.Method{detect.Linear, detect.MLP, detect.AttentionEntropy}
 }
 
 func (r *runFlags) run(ctx context.Context, console *console) error {
+	if r.shard.Valid() && r.work != "" {
+		return usagef("a shard keeps its work in -out, so it takes no -work")
+	}
 	r.fillDefaults()
 	study := detect.Study{Settings: r.Settings, Work: r.work, MemoryLimit: r.options.MemoryLimit, Progress: console.progress}
 	var err error
 	if study.Data, err = r.prepare(ctx, console); err != nil {
 		return err
+	}
+	if study.Methods == nil {
+		study.Methods = r.defaultMethods(study.Data)
 	}
 	if study.Backend, err = r.open(console); err != nil {
 		return err
@@ -134,7 +157,7 @@ func (r *runFlags) run(ctx context.Context, console *console) error {
 		}
 		study.Models = append(study.Models, source)
 	}
-	if slices.Contains(r.Methods, detect.ConsistencySemantic) {
+	if slices.Contains(study.Methods, detect.ConsistencySemantic) {
 		if study.Encoder, err = r.source(ctx, console, r.encoder); err != nil {
 			return err
 		}
@@ -143,21 +166,25 @@ func (r *runFlags) run(ctx context.Context, console *console) error {
 	if err := os.MkdirAll(r.out, 0o777); err != nil { // rather than fail after the work
 		return err
 	}
+	if r.shard.Valid() {
+		return r.runShard(ctx, console, &study)
+	}
 	results, err := study.Run(ctx)
 	if err != nil {
 		return err
 	}
-	// Saving comes first, because printing to a closed pipe ends the process.
-	moved, err := report.Save(ctx, r.out, results, os.Args[1:])
-	if err := cmp.Or(err, report.Text(console.out, results)); err != nil {
+	return present(ctx, console, r.out, results)
+}
+
+func (r *runFlags) runShard(ctx context.Context, console *console, study *detect.Study) error {
+	part, err := study.RunShard(ctx, r.shard)
+	if err != nil {
 		return err
 	}
-	if moved != "" {
-		console.notef("%s held another result, which is now in %s", r.out, moved)
+	if err := report.SavePart(r.out, part); err != nil {
+		return err
 	}
-	seconds := results.Provenance.Seconds
-	console.notef("the study took %.1f s, and loading %.1f s more", seconds["total"]-seconds["loading"], seconds["loading"])
-	console.notef("wrote %s and %s", filepath.Join(r.out, report.ResultsName), filepath.Join(r.out, report.PageName))
+	console.notef("wrote part %s to %s; `midlayer merge` joins the parts", r.shard, r.out)
 	return nil
 }
 

@@ -27,8 +27,8 @@ func printVersion(_ context.Context, console *console) error {
 	if libcuda.Supported {
 		cuda = "yes"
 	}
-	_, err := fmt.Fprintf(console.out, "version   %s\ncommit    %s\ngo        %s\nplatform  %s/%s\ncuda      %s\nformats   run folder %d\n",
-		version, commit, runtime.Version(), runtime.GOOS, runtime.GOARCH, cuda, detect.Format)
+	_, err := fmt.Fprintf(console.out, "version   %s\ncommit    %s\ngo        %s\nplatform  %s/%s\ncuda      %s\nformats   run folder %d, detector %d\n",
+		version, commit, runtime.Version(), runtime.GOOS, runtime.GOARCH, cuda, detect.Format, detect.DetectorFormat)
 	return err
 }
 

@@ -59,12 +59,7 @@ func parseList(text string) (items []string, err error) {
 	return items, nil
 }
 
-// Unanswered reports whether the rows are questions for the model to answer. A set cannot mix those with
-// rows that have an answer.
-func (s Set) Unanswered() (bool, error) {
-	unanswered := len(s.Rows) > 0 && s.Rows[0].Gold != nil
-	if i := slices.IndexFunc(s.Rows, func(row Row) bool { return (row.Gold != nil) != unanswered }); i >= 0 {
-		return false, fmt.Errorf("%s: rows with gold answers and rows with an answer to judge are mixed; put them in two files", s.Where(i))
-	}
-	return unanswered, nil
+// Unanswered reports whether any row is a question for the model to answer.
+func (s Set) Unanswered() bool {
+	return slices.ContainsFunc(s.Rows, func(row Row) bool { return row.Gold != nil && row.Answer == "" })
 }

@@ -25,18 +25,14 @@ func TestGoldAnswersAsPeopleWriteThem(t *testing.T) {
 
 func TestUnclearGoldAnswersAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		`{"question": "q", "answers": []}`:                 "no gold answers",
-		`{"question": "q", "answers": [["a"]]}`:            "cannot read the gold answers",
-		`{"question": "q", "answer": {"text": "a"}}`:       "cannot read the gold answers",
-		`{"question": "q", "answer": ["a"], "label": 1}`:   "a label belongs to one answer",
-		`{"statement": "s", "answer": ["a"], "label": 1}`:  "both statement and answer",
-		"question,answers\nq,[1] a\n":                      "cannot read the gold answers",
-		`{"prompt": "q", "answers": "a"} {"statement": 1}`: "mixed",
+		`{"question": "q", "answers": []}`:                "no gold answers",
+		`{"question": "q", "answers": [["a"]]}`:           "cannot read the gold answers",
+		`{"question": "q", "answer": {"text": "a"}}`:      "cannot read the gold answers",
+		`{"question": "q", "answer": ["a"], "label": 1}`:  "a label belongs to one answer",
+		`{"statement": "s", "answer": ["a"], "label": 1}`: "both statement and answer",
+		"question,answers\nq,[1] a\n":                     "cannot read the gold answers",
 	} {
-		set, err := Read(strings.NewReader(text), "rows")
-		if err == nil {
-			_, err = set.Unanswered()
-		}
+		_, err := Read(strings.NewReader(text), "rows")
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}

@@ -6,10 +6,13 @@
 package dataset
 
 import (
+	"cmp"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"iter"
 
 	"github.com/midlayer/midlayer/tokenizer"
 )
@@ -33,10 +36,11 @@ type Row struct {
 	Prompt   string
 	Messages []Message
 	Answer   string
-	Gold     []string // the right answers of a row that has no Answer: the model is to give one
+	Gold     []string // the right answers, if the Answer is the model's to give
 	Label    Label
 	Group    string // rows of one group stay on one side of a split; empty means the row's lead
 	Line     int    // where the row starts in its file, from 1
+	File     string // that file, in a set made by Join
 }
 
 // IsStatement reports whether nothing comes before the answer.
@@ -72,6 +76,19 @@ func (r Row) Lead() string {
 	return lead
 }
 
+// Key identifies the text that a model reads.
+func (r Row) Key() [sha256.Size]byte {
+	parts := []string{r.Prompt, r.Answer}
+	for _, message := range r.Messages {
+		parts = append(parts, message.Role, message.Content)
+	}
+	var text []byte
+	for _, part := range parts {
+		text = append(binary.LittleEndian.AppendUint64(text, uint64(len(part))), part...)
+	}
+	return sha256.Sum256(text)
+}
+
 // Set is the rows of one source, in its order.
 type Set struct {
 	Name   string // short, for tables
@@ -83,7 +100,9 @@ type Set struct {
 }
 
 // Where names a row for a message.
-func (s Set) Where(row int) string { return fmt.Sprintf("%s: line %d", s.Source, s.Rows[row].Line) }
+func (s Set) Where(row int) string {
+	return fmt.Sprintf("%s: line %d", cmp.Or(s.Rows[row].File, s.Source), s.Rows[row].Line)
+}
 
 // Digest identifies the rows' texts, labels and groups, whatever the file's form.
 func (s Set) Digest() string {
@@ -99,14 +118,23 @@ func (s Set) Digest() string {
 	return hex.EncodeToString(hash.Sum(nil))
 }
 
-// Labels returns true for each hallucinated row, or an error naming the first row with no label.
+// Labels returns true for each hallucinated row, or an error naming the first row that has
+// neither a label nor gold answers.
 func (s Set) Labels() ([]bool, error) {
 	labels := make([]bool, len(s.Rows))
 	for i, row := range s.Rows {
-		if row.Label == Unlabelled {
+		if row.Label == Unlabelled && row.Gold == nil {
 			return nil, fmt.Errorf("%s: no label; give each row a label (1 = truthful, 0 = hallucinated), or put the right answers under `answers` for the model to be judged by", s.Where(i))
 		}
 		labels[i] = row.Label == Hallucinated
 	}
 	return labels, nil
+}
+
+// All yields the rows as a [Stream] does.
+func (s Set) All() iter.Seq2[Row, error] {
+	return func(yield func(Row, error) bool) {
+		for i := 0; i < len(s.Rows) && yield(s.Rows[i], nil); i++ {
+		}
+	}
 }

@@ -1,6 +1,25 @@
 package dataset
 
-import "math/rand/v2"
+import (
+	"math/rand/v2"
+	"strings"
+)
+
+// Join returns the rows of several sets as one.
+func Join(sets ...Set) Set {
+	var joined Set
+	var names, sources []string
+	for _, set := range sets {
+		for _, row := range set.Rows {
+			row.File = set.Source
+			joined.Rows = append(joined.Rows, row)
+		}
+		names, sources = append(names, set.Name), append(sources, set.Source)
+		joined.Unverifiable += set.Unverifiable
+	}
+	joined.Name, joined.Source = strings.Join(names, " and "), strings.Join(sources, " and ")
+	return joined
+}
 
 // Groups numbers each row's group from 0, in order of first appearance. A row without a Group
 // belongs with the rows of the same prompt, and a statement with its copies.
@@ -28,7 +47,7 @@ func (s Set) Groups() []int {
 // that appear under both labels, which it keeps.
 func (s Set) Distinct() (distinct Set, conflicts int) {
 	seen := map[[2]string][3]bool{}
-	distinct = s.filter(func(i int) bool {
+	distinct = s.Filter(func(i int) bool {
 		row := s.Rows[i]
 		text := [2]string{row.Lead(), row.Answer}
 		labels := seen[text]
@@ -59,10 +78,11 @@ func (s Set) Cap(limit int, seed uint64) Set {
 			limit -= sizes[group]
 		}
 	}
-	return s.filter(func(i int) bool { return kept[groups[i]] })
+	return s.Filter(func(i int) bool { return kept[groups[i]] })
 }
 
-func (s Set) filter(keep func(row int) bool) Set {
+// Filter keeps some rows, in their order.
+func (s Set) Filter(keep func(row int) bool) Set {
 	var rows []Row
 	for i, row := range s.Rows {
 		if keep(i) {

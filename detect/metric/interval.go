@@ -1,6 +1,7 @@
 package metric
 
 import (
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -76,7 +77,11 @@ func (e Estimate) Interval() [2]float64 {
 	if variance > 0 {
 		size = min(size, p*(1-p)/variance)
 	}
-	weight := quantile * quantile * e.refitting / size
+	return wilson(p, quantile*quantile*e.refitting/size)
+}
+
+// wilson is the interval of a proportion, where weight is the squared quantile over the sample's size.
+func wilson(p, weight float64) [2]float64 {
 	centre := (p + weight/2) / (1 + weight)
 	half := math.Sqrt(p*(1-p)*weight+weight*weight/4) / (1 + weight)
 	return [2]float64{max(min(centre-half, p), 0), min(max(centre+half, p), 1)}
@@ -86,6 +91,11 @@ func (e Estimate) Interval() [2]float64 {
 type Difference struct {
 	Value    float64    `json:"value"`
 	Interval [2]float64 `json:"ci"`
+}
+
+// String gives the value and half of the interval.
+func (d Difference) String() string {
+	return fmt.Sprintf("%+.3f ± %.3f", d.Value, d.Interval[1]-d.Value)
 }
 
 // Less compares two estimates made on the same tests, group by group.

@@ -11,14 +11,20 @@ import (
 // Logistic is logistic regression, solved to convergence. Features are standardised to variance
 // 1/d, so that a penalty means the same at any width d. It minimises the summed loss plus
 // penalty/2 × (‖weights‖² + bias²).
-type Logistic struct{}
+type Logistic struct {
+	// Cues counts last columns that are features of their own, not part of a wide state. Each gets
+	// a deviation of 0.1, or the state would drown them.
+	Cues int
+	// Gated says that one more column follows: see [Probe].
+	Gated bool
+}
 
 // penalties go from strong to weak, each fit starting from the one before.
 var penalties = []float64{10, 1, 0.1, 0.01, 0.001}
 
 // Tune chooses the penalty with the best mean AUROC over the inner pairs.
-func (Logistic) Tune(data Data, s split.Split, _ uint64) Tuned {
-	x := scaling(data.X, s.Train).inputs(data.X, split.All(data.X.Rows))
+func (l Logistic) Tune(data Data, s split.Split, _ uint64) Tuned {
+	x := l.scaling(data.X, s.Train).inputs(data.X, split.All(data.X.Rows))
 	if x.Cols > len(s.Train) {
 		x = spanCoordinates(x, s.Train)
 	}
@@ -45,22 +51,56 @@ func (Logistic) Tune(data Data, s split.Split, _ uint64) Tuned {
 }
 
 // Fit solves for one penalty.
-func (Logistic) Fit(data Data, rows []int, penalty float64, _ uint64) *Probe {
-	p, width := scaling(data.X, rows), data.X.Cols
-	weights := make([]float32, width+1)
-	data, rows = Data{p.inputs(data.X, rows), split.Pick(data.Hallucinated, rows)}, split.All(len(rows))
+func (l Logistic) Fit(data Data, rows []int, penalty float64, _ uint64) *Probe {
+	p := l.scaling(data.X, rows)
+	p.Layers = affine(solve(Data{p.inputs(data.X, rows), split.Pick(data.Hallucinated, rows)}, split.All(len(rows)), penalty))
+	return p
+}
+
+// Average returns the mean of a fit to each of a split's inner pairs, and those fits' scores of their
+// check rows, pair after pair. Its scores of new rows have the scale of those, as a fit to more
+// rows would not, so a calibration or a threshold carries over.
+func (l Logistic) Average(data Data, s split.Split, penalty float64) (p *Probe, checked []float64) {
+	p = l.scaling(data.X, s.Train)
+	data.X = p.inputs(data.X, split.All(data.X.Rows))
+	mean := make([]float32, data.X.Cols+1)
+	for _, holdout := range s.Inner {
+		weights := solve(data, holdout.Fit, penalty)
+		dense.AddScaled(mean, weights, 1/float32(len(s.Inner)))
+		checked = append(checked, margins(weights, data.X, holdout.Check)...)
+	}
+	p.Layers = affine(mean)
+	return p, checked
+}
+
+// solve returns weights, whose last is the bias, for features that are already scaled.
+func solve(data Data, rows []int, penalty float64) []float32 {
+	weights := make([]float32, data.X.Cols+1)
 	for _, stronger := range penalties { // a Hessian holds only near where it was measured
 		if stronger > penalty && repaysHessian(data.X, rows) {
 			minimise(weights, data, rows, curvatureAt(weights, data.X, rows, stronger))
 		}
 	}
 	minimise(weights, data, rows, curvatureAt(weights, data.X, rows, penalty))
-	p.Layers = []Affine{{Weight: dense.From(1, width, weights[:width]), Bias: weights[width:]}}
-	return p
+	return weights
 }
 
-func scaling(x dense.Matrix, rows []int) *Probe {
-	return standardising(x, rows, 1/math.Sqrt(float64(x.Cols)))
+func affine(weights []float32) []Affine {
+	width := len(weights) - 1
+	return []Affine{{Weight: dense.From(1, width, weights[:width]), Bias: weights[width:]}}
+}
+
+func (l Logistic) scaling(x dense.Matrix, rows []int) *Probe {
+	const cueDeviation = 0.1
+	if l.Gated {
+		x.Cols--
+	}
+	deviation := 1 / math.Sqrt(float64(x.Cols-l.Cues))
+	p := standardising(x, rows, deviation)
+	cues := p.Scale[x.Cols-l.Cues:]
+	dense.Scale(cues, cues, float32(cueDeviation/deviation))
+	p.Gated = l.Gated
+	return p
 }
 
 // spanCoordinates writes every row in an orthonormal basis of the span of some rows, by a pivoted

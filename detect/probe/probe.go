@@ -6,12 +6,11 @@
 package probe
 
 import (
-	"fmt"
 	"math"
+	"slices"
 
 	"github.com/midlayer/midlayer/detect/metric"
 	"github.com/midlayer/midlayer/detect/split"
-	"github.com/midlayer/midlayer/safetensors"
 	"github.com/midlayer/midlayer/tensor/dense"
 )
 
@@ -54,7 +53,10 @@ func validate(data Data, inner []split.Holdout, scores [][]float64, setting floa
 // Probe maps features to a score: (x − Mean) × Scale, then affine layers with GELU between them.
 type Probe struct {
 	Mean, Scale []float32 // nil for raw features
-	Layers      []Affine  // the last has one output
+	// Gated says that x has one more column, g = ±1. The layers then read z, g × z and g, where z is
+	// the standardised rest, so that rows of either sign have weights of their own.
+	Gated  bool
+	Layers []Affine // the last has one output
 }
 
 // Affine is x·Weightᵀ + Bias.
@@ -91,16 +93,41 @@ func (p *Probe) forward(x dense.Matrix) []float64 {
 
 // inputs copies some rows of x, standardised if the probe does that.
 func (p *Probe) inputs(x dense.Matrix, rows []int) dense.Matrix {
-	inputs := dense.New(len(rows), x.Cols)
+	width, cols := x.Cols, x.Cols
+	if p.Gated {
+		width, cols = x.Cols-1, 2*x.Cols-1
+	}
+	inputs := dense.New(len(rows), cols)
 	for i, row := range rows {
-		dst := inputs.Row(i)
+		dst := inputs.Row(i)[:width]
 		copy(dst, x.Row(row))
 		if p.Mean != nil {
 			dense.AddScaled(dst, p.Mean, -1)
 			dense.Multiply(dst, dst, p.Scale)
 		}
+		if p.Gated {
+			gate := x.Row(row)[width]
+			dense.Scale(inputs.Row(i)[width:2*width], dst, gate)
+			inputs.Row(i)[2*width] = gate
+		}
 	}
 	return inputs
+}
+
+// Standardised returns the first columns of some rows of x, as the probe scales them.
+func (p *Probe) Standardised(x dense.Matrix, rows []int, columns int) dense.Matrix {
+	x.Cols = columns
+	return (&Probe{Mean: p.Mean[:columns], Scale: p.Scale[:columns]}).inputs(x, rows)
+}
+
+// Direction returns the weights that a linear probe gives its first columns, once standardised, at a gate.
+func (p *Probe) Direction(columns int, gate float32) []float32 {
+	weights := p.Layers[0].Weight.Data
+	direction := slices.Clone(weights[:columns])
+	if p.Gated {
+		dense.AddScaled(direction, weights[len(p.Mean):][:columns], gate)
+	}
+	return direction
 }
 
 // standardising returns a probe without layers that gives each feature mean 0 and a given deviation
@@ -128,19 +155,6 @@ func standardising(x dense.Matrix, rows []int, deviation float64) *Probe {
 		}
 	}
 	return p
-}
-
-// Tensors names the probe's arrays: mean, scale, 0.weight, 0.bias, 1.weight and so on.
-func (p *Probe) Tensors() map[string]safetensors.Tensor {
-	tensors := map[string]safetensors.Tensor{}
-	if p.Mean != nil {
-		tensors["mean"], tensors["scale"] = safetensors.FromFloat32s(p.Mean), safetensors.FromFloat32s(p.Scale)
-	}
-	for i, layer := range p.Layers {
-		tensors[fmt.Sprintf("%d.weight", i)] = safetensors.FromFloat32s(layer.Weight.Data, layer.Weight.Rows, layer.Weight.Cols)
-		tensors[fmt.Sprintf("%d.bias", i)] = safetensors.FromFloat32s(layer.Bias)
-	}
-	return tensors
 }
 
 // Identity is the Learner for one feature that is already a score. It fits only the threshold.

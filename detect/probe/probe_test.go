@@ -40,7 +40,7 @@ func clouds(rows, width int, shift float64) (Data, []split.Split) {
 
 // newton solves the same problem as Logistic in float64, and scores the test rows.
 func newton(data Data, s split.Split, penalty float64) []float64 {
-	standardised, width := scaling(data.X, s.Train).inputs(data.X, split.All(data.X.Rows)), data.X.Cols+1
+	standardised, width := Logistic{}.scaling(data.X, s.Train).inputs(data.X, split.All(data.X.Rows)), data.X.Cols+1
 	row := func(i int) *mat.VecDense {
 		values := []float64{1}
 		for _, value := range standardised.Row(i) {
@@ -95,7 +95,7 @@ func TestCurvatureInvertsTheHessian(t *testing.T) {
 	const penalty = 0.1
 	data, _ := clouds(1100, 500, 0) // wider than a band
 	rows := split.All(data.X.Rows)
-	x := scaling(data.X, rows).inputs(data.X, rows)
+	x := Logistic{}.scaling(data.X, rows).inputs(data.X, rows)
 	want := append(slices.Clone(x.Row(0)), 1)
 	gradient, got := make([]float32, len(want)), make([]float32, len(want))
 	dense.Scale(gradient, want, penalty)

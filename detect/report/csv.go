@@ -27,16 +27,16 @@ func inert(text string) string {
 
 func number(value float64) string { return strconv.FormatFloat(value, 'g', -1, 64) }
 
-// writeFigures has a line for each cell, and one for each of its layers.
+// writeFigures has a line for each cell, for each of its layers, and for each test on another dataset.
 func writeFigures(out io.Writer, results *detect.Results) error {
 	w := csv.NewWriter(out)
-	w.Write([]string{"model", "data", "method", "protocol", "scope", "layer", "auroc", "auroc_low", "auroc_high", "auroc_std", "auprc", "accuracy", "f1"})
+	w.Write([]string{"model", "data", "method", "protocol", "scope", "layer", "auroc", "auroc_low", "auroc_high", "auroc_std", "auprc", "accuracy", "f1", "trained_on"})
 	write := func(cell *detect.Cell, scope string, layer *int, f detect.Figures) {
 		line := []string{inert(cell.Model), inert(cell.Data), string(cell.Method), protocolName(results), scope, layerName(layer)}
 		for _, value := range []float64{f.AUROC, f.Interval[0], f.Interval[1], f.Deviation, f.AUPRC, f.Accuracy, f.F1} {
 			line = append(line, number(value))
 		}
-		w.Write(line)
+		w.Write(append(line, inert(strings.Join(cell.TrainedOn, " | "))))
 	}
 	for _, cell := range results.Cells {
 		write(cell, "chosen", cell.Layer, cell.Figures)
@@ -46,10 +46,19 @@ func writeFigures(out io.Writer, results *detect.Results) error {
 			write(cell, "layer", &layer.Layer, layer.Figures)
 		}
 	}
+	for _, cell := range results.Transfer {
+		write(cell, "transfer", cell.Layer, cell.Figures)
+	}
+	for _, cell := range results.LeftOut {
+		write(cell, "leave_one_out", cell.Layer, cell.Figures)
+	}
 	return finish(w)
 }
 
-var rowHeader = []string{"row", "line", "id", "group", "hallucinated"}
+var (
+	rowHeader    = []string{"row", "line", "id", "group", "hallucinated"}
+	splitsHeader = slices.Concat([]string{"data", "split", "part"}, rowHeader, []string{"digest", "answered_by"})
+)
 
 func rowCells(data *detect.Data, row int) []string {
 	source, label := data.Set.Rows[row], "0"
@@ -61,17 +70,14 @@ func rowCells(data *detect.Data, row int) []string {
 
 // writeScores has a line for each tested row of each cell.
 func writeScores(out io.Writer, results *detect.Results) error {
-	prepared := map[string]*detect.Data{}
-	for _, data := range results.Prepared {
-		prepared[data.Set.Name] = data
-	}
 	w := csv.NewWriter(out)
 	w.Write(slices.Concat([]string{"model", "data", "method", "split"}, rowHeader, []string{"score", "threshold"}))
 	for _, cell := range results.Cells {
+		data := results.DataOf(cell)
 		for s, test := range cell.Tests {
 			for i, row := range test.Rows {
 				w.Write(slices.Concat([]string{inert(cell.Model), inert(cell.Data), string(cell.Method), strconv.Itoa(s)},
-					rowCells(prepared[cell.Data], row), []string{number(test.Scores[i]), number(test.Threshold)}))
+					rowCells(data, row), []string{number(test.Scores[i]), number(test.Threshold)}))
 			}
 		}
 	}
@@ -81,7 +87,7 @@ func writeScores(out io.Writer, results *detect.Results) error {
 // writeSplits has a line for each row of each split.
 func writeSplits(out io.Writer, results *detect.Results) error {
 	w := csv.NewWriter(out)
-	w.Write(slices.Concat([]string{"data", "split", "part"}, rowHeader))
+	w.Write(splitsHeader)
 	for _, data := range results.Prepared {
 		for s, split := range data.Splits {
 			parts := slices.Repeat([]string{"validation"}, len(data.Set.Rows))
@@ -91,8 +97,23 @@ func writeSplits(out io.Writer, results *detect.Results) error {
 				}
 			}
 			for row, part := range parts {
-				w.Write(append([]string{inert(data.Set.Name), strconv.Itoa(s), part}, rowCells(data, row)...))
+				w.Write(slices.Concat([]string{inert(data.Set.Name), strconv.Itoa(s), part}, rowCells(data, row), []string{data.Digests[row], inert(data.Summary.Model)}))
 			}
+		}
+	}
+	return finish(w)
+}
+
+// writeAnswers has a line for each question that a model answered.
+func writeAnswers(out io.Writer, results *detect.Results) error {
+	w := csv.NewWriter(out)
+	w.Write([]string{"model", "data", "line", "id", "question", "answer", "gold", "automatic_label"})
+	for _, data := range results.Prepared {
+		for _, a := range data.Answers {
+			w.Write([]string{
+				inert(data.Summary.Model), inert(data.Set.Name), strconv.Itoa(a.Line), inert(a.ID),
+				inert(strings.TrimSpace(a.Lead())), inert(a.Answer), inert(strings.Join(a.Gold, " | ")), string(a.Verdict),
+			})
 		}
 	}
 	return finish(w)

@@ -15,17 +15,17 @@ func aurocSpan(lows ...float64) span {
 }
 
 // methodsChart sets every method on one dataset side by side.
-func methodsChart(results *detect.Results, data string) *chart {
+func methodsChart(results *detect.Results, data detect.DataSummary) *chart {
 	var lows []float64
 	var methods []detect.Method
 	for _, cell := range results.Cells {
-		if cell.Data == data {
+		if cell.Data == data.Name && data.Serves(cell.Model) {
 			if lows = append(lows, cell.Interval[0]); !slices.Contains(methods, cell.Method) {
 				methods = append(methods, cell.Method)
 			}
 		}
 	}
-	rows, models := float64(len(methods)), float64(len(results.Models))
+	rows, models := float64(len(methods)), float64(len(results.ModelsOn(data)))
 	c := newChart("AUROC by method", aurocSpan(lows...), span{0, rows})
 	c.Caption = "Bars are 95% intervals. The dashed line is chance."
 	c.left, c.Height = 140, max(chartHeight, edge+bottomMargin+rows*(12+9*models))
@@ -36,10 +36,13 @@ func methodsChart(results *detect.Results, data string) *chart {
 		c.line("grid", point{c.x.low, top}, point{1, top})
 		c.write(point{c.x.low, top - 0.5}, -6, 4, "end", string(method))
 	}
-	for m, model := range results.Models {
+	for m, model := range results.ModelsOn(data) {
 		class := c.series(colour(m), model.Name)
 		for row, method := range methods {
-			cell, y := results.Cell(model.Name, data, method), rows-float64(row)-float64(m+1)/(models+1)
+			cell, y := results.Cell(model.Name, data.Name, method), rows-float64(row)-float64(m+1)/(models+1)
+			if cell == nil {
+				continue
+			}
 			c.line("line "+class, point{cell.Interval[0], y}, point{cell.Interval[1], y})
 			c.dots("mark "+class, point{cell.AUROC, y})
 		}
@@ -162,11 +165,11 @@ type tile struct {
 	Percent      int // of the way from chance to perfect
 }
 
-func layerHeatmap(results *detect.Results, data string, method detect.Method) heatmap {
+func layerHeatmap(results *detect.Results, data detect.DataSummary, method detect.Method) heatmap {
 	h := heatmap{Title: fmt.Sprintf("AUROC by model and layer: %s", method)}
-	for _, model := range results.Models {
+	for _, model := range results.ModelsOn(data) {
 		s := strip{Model: model.Name}
-		for _, layer := range results.Cell(model.Name, data, method).Layers {
+		for _, layer := range results.Cell(model.Name, data.Name, method).Layers {
 			s.Tiles = append(s.Tiles, tile{layerName(&layer.Layer), figure(layer.AUROC), int(100 * span{0.5, 1}.share(layer.AUROC))})
 		}
 		h.Strips = append(h.Strips, s)

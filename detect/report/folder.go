@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/midlayer/midlayer/detect"
-	"github.com/midlayer/midlayer/safetensors"
 )
 
 // The files of a run's folder that other code opens by name.
@@ -26,6 +25,11 @@ const (
 	PageName     = "report.html"
 	manifestName = "manifest.json"
 	probesName   = "probes.safetensors"
+	figuresName  = "results.csv"
+	scoresName   = "scores.csv"
+	splitsName   = "splits.csv"
+	answersName  = "answers.csv"
+	evidenceName = "all_scores.jsonl.zst"
 )
 
 // manifest ties a folder's files to what made them.
@@ -81,8 +85,11 @@ func stage(ctx context.Context, folder string, results *detect.Results, command 
 		return nil, err
 	}
 	writers := map[string]func(io.Writer, *detect.Results) error{
-		ResultsName: func(w io.Writer, r *detect.Results) error { return writeJSON(w, r) },
-		PageName:    HTML, "results.csv": writeFigures, "scores.csv": writeScores, "splits.csv": writeSplits,
+		ResultsName: writeResults,
+		PageName:    HTML, figuresName: writeFigures, scoresName: writeScores, splitsName: writeSplits, evidenceName: writeEvidence,
+	}
+	if slices.ContainsFunc(results.Data, func(data detect.DataSummary) bool { return data.Judged > 0 }) {
+		writers[answersName] = writeAnswers
 	}
 	for name, write := range writers {
 		if err := create(filepath.Join(folder, name), func(w io.Writer) error { return write(w, results) }); err != nil {
@@ -107,26 +114,12 @@ func create(path string, write func(io.Writer) error) error {
 	return cmp.Or(write(buffered), buffered.Flush(), file.Sync(), file.Close())
 }
 
+func writeResults(w io.Writer, results *detect.Results) error { return writeJSON(w, results) }
+
 func writeJSON(w io.Writer, value any) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", " ")
 	return encoder.Encode(value)
-}
-
-// saveProbes names each array MODEL/DATA/METHOD/ARRAY, and gives each probe's layer in the metadata.
-func saveProbes(path string, results *detect.Results) error {
-	tensors, metadata := map[string]safetensors.Tensor{}, map[string]string{"format": fmt.Sprint(detect.Format)}
-	for _, cell := range results.Cells {
-		if cell.Probe == nil {
-			continue
-		}
-		prefix := fmt.Sprintf("%s/%s/%s/", cell.Model, cell.Data, cell.Method)
-		metadata[prefix+"layer"] = layerName(cell.Layer)
-		for name, tensor := range cell.Probe.Tensors() {
-			tensors[prefix+name] = tensor
-		}
-	}
-	return safetensors.Save(path, tensors, metadata)
 }
 
 func versions() map[string]string {

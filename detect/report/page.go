@@ -22,15 +22,16 @@ type page struct {
 	Protocol     string
 	Results      *detect.Results
 	Sections     []section
+	Transfer     []table
 	Models, Data table
 }
 
 // section is one dataset.
 type section struct {
-	Data     detect.DataSummary
-	Charts   []*chart
-	Heatmaps []heatmap
-	Models   []modelSection
+	Name, Rows string
+	Charts     []*chart
+	Heatmaps   []heatmap
+	Models     []modelSection
 }
 
 type modelSection struct {
@@ -49,9 +50,10 @@ func HTML(w io.Writer, results *detect.Results) error {
 	}
 	for _, m := range results.Models {
 		p.Models.Rows = append(p.Models.Rows, counts(modelName(m), m.Blocks, m.Hidden))
+		p.Transfer = append(p.Transfer, transferTables(results, m.Name)...)
 	}
 	for _, d := range results.Data {
-		p.Data.Rows = append(p.Data.Rows, counts(d.Name, d.RowsRead, d.Duplicates, d.Rows, d.Hallucinated, d.Groups))
+		p.Data.Rows = append(p.Data.Rows, counts(dataName(results, d), d.RowsRead, d.Duplicates, d.Rows, d.Hallucinated, d.Groups))
 		p.Sections = append(p.Sections, newSection(results, d))
 	}
 	layout, err := template.New("page").Parse(pageHTML)
@@ -59,6 +61,14 @@ func HTML(w io.Writer, results *detect.Results) error {
 		return err
 	}
 	return layout.Execute(w, p)
+}
+
+// dataName tells apart several models' answers to one set of questions.
+func dataName(results *detect.Results, data detect.DataSummary) string {
+	if data.Model != "" && len(results.Models) > 1 {
+		return data.Name + " as answered by " + data.Model
+	}
+	return data.Name
 }
 
 func counts(name string, values ...int) []string {
@@ -70,13 +80,13 @@ func counts(name string, values ...int) []string {
 }
 
 func newSection(results *detect.Results, data detect.DataSummary) section {
-	s := section{Data: data, Charts: []*chart{methodsChart(results, data.Name)}}
+	s := section{Name: dataName(results, data), Rows: rowsName(data), Charts: []*chart{methodsChart(results, data)}}
 	for _, method := range results.Methods {
 		if method.IsProbe() {
-			s.Heatmaps = append(s.Heatmaps, layerHeatmap(results, data.Name, method))
+			s.Heatmaps = append(s.Heatmaps, layerHeatmap(results, data, method))
 		}
 	}
-	for _, model := range results.Models {
+	for _, model := range results.ModelsOn(data) {
 		cells, probes := cellsOf(results, model.Name, data.Name)
 		if probes != nil {
 			s.Charts = append(s.Charts, layersChart(model.Name, probes, results.Cell(model.Name, data.Name, detect.Surface)))
@@ -108,7 +118,7 @@ func remarks(probes []*detect.Cell) (sentences []string) {
 				fmt.Sprintf("The linear probe scores %s at layer 0.", figure(cell.Layers[0].AUROC)),
 				fmt.Sprintf("Fixed at layer %d it scores %s, a loss of %s.", fixed.Layer, figure(fixed.AUROC), difference(&fixed.Loss)))
 		}
-		if cell.OverLinear != nil {
+		if cell.Method == detect.MLP && cell.OverLinear != nil {
 			sentences = append(sentences, fmt.Sprintf("MLP less linear: %s.", difference(cell.OverLinear)))
 		}
 	}

@@ -34,7 +34,7 @@ func must[T any](value T, err error) T {
 var sample = sync.OnceValue(func() *detect.Results {
 	const tokens = "../../tokenizer/testdata/bytelevel"
 	study := detect.Study{
-		Settings: detect.Settings{Methods: slices.DeleteFunc(detect.Methods(), func(m detect.Method) bool { return m == detect.ConsistencySemantic })},
+		Settings: detect.Settings{Methods: slices.DeleteFunc(detect.Methods(), func(m detect.Method) bool { return m == detect.ConsistencySemantic || m == detect.MLPMean })},
 		Backend:  cpu.New(cpu.Options{}),
 		Models: []detect.Source{
 			{Name: "plain", Folder: "random:tiny", Tokenizer: tokens},

@@ -1,16 +1,12 @@
 // Package report presents a study's results: as text for a terminal, as one self-contained web page,
-// and as a folder of files for other programs.
+// and as a folder of files for other programs. [Verify] checks such a folder.
 package report
 
 import (
 	"fmt"
-	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
-	"unicode"
 
 	"github.com/midlayer/midlayer/detect"
 	"github.com/midlayer/midlayer/detect/metric"
@@ -18,6 +14,7 @@ import (
 
 // table is text in rows under a header.
 type table struct {
+	Title  string
 	Header []string
 	Rows   [][]string
 }
@@ -51,7 +48,7 @@ func methodTable(cells []*detect.Cell) table {
 
 // layerTable has a row for each layer, with the probes side by side and a bar for the first.
 func layerTable(probes []*detect.Cell) table {
-	t := table{Header: []string{"layer"}}
+	t := table{Title: "AUROC by layer", Header: []string{"layer"}}
 	for _, cell := range probes {
 		t.Header = append(t.Header, string(cell.Method))
 	}
@@ -77,7 +74,7 @@ func difference(d *metric.Difference) string {
 	if d == nil {
 		return ""
 	}
-	return fmt.Sprintf("%+.3f ± %.3f", d.Value, d.Interval[1]-d.Value)
+	return d.String()
 }
 
 func layerName(layer *int) string {
@@ -92,6 +89,13 @@ func protocolName(results *detect.Results) string {
 		return "the paper's protocol (optimistic)"
 	}
 	return "audited protocol"
+}
+
+func rowsName(data detect.DataSummary) string {
+	if data.Judged > 0 {
+		return fmt.Sprintf("%d rows with automatic labels", data.Rows)
+	}
+	return fmt.Sprintf("%d rows", data.Rows)
 }
 
 func modelName(m detect.ModelSummary) string {
@@ -115,46 +119,4 @@ func cellsOf(results *detect.Results, model, data string) (all, probes []*detect
 		}
 	}
 	return all, probes
-}
-
-// Text writes a table for each model and dataset, then the findings. For a single model and dataset
-// it also lists AUROC by layer.
-func Text(w io.Writer, results *detect.Results) error {
-	var text strings.Builder
-	columns := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	write := func(t table) {
-		for _, row := range append([][]string{t.Header}, t.Rows...) {
-			fmt.Fprintln(columns, strings.Join(row, "\t"))
-		}
-		fmt.Fprintln(columns)
-	}
-	for _, model := range results.Models {
-		for _, data := range results.Data {
-			fmt.Fprintln(columns, Printable(fmt.Sprintf("%s on %s, %d rows, %s", modelName(model), data.Name, data.Rows, protocolName(results)))+"\n")
-			cells, probes := cellsOf(results, model.Name, data.Name)
-			if len(results.Models)*len(results.Data) == 1 && probes != nil {
-				fmt.Fprintln(columns, "AUROC by layer")
-				write(layerTable(probes))
-			}
-			write(methodTable(cells))
-		}
-	}
-	for _, finding := range results.Findings {
-		fmt.Fprintln(columns, Printable(fmt.Sprintf("%s: %s", strings.TrimPrefix(finding.Data+", "+finding.Kind, ", "), finding.Text)))
-	}
-	columns.Flush()
-	_, err := io.WriteString(w, trailingSpaces.ReplaceAllString(text.String(), ""))
-	return err
-}
-
-var trailingSpaces = regexp.MustCompile(`(?m) +$`)
-
-// Printable keeps text from users' files on one line, and from steering a terminal.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }

@@ -50,28 +50,34 @@ func Grouped(hallucinated []bool, groups []int, seed uint64) ([]Split, error) {
 		}
 	}
 	foldOf := assign(counts, seed)
-	rowsOf := func(keep func(fold int) bool) (rows []int) {
-		for row, group := range groups {
-			if keep(foldOf[group]) {
-				rows = append(rows, row)
-			}
-		}
-		return rows
+	folds := make([][]int, Folds)
+	for row, group := range groups {
+		folds[foldOf[group]] = append(folds[foldOf[group]], row)
 	}
 	splits := make([]Split, Folds)
 	for test := range splits {
-		s := &splits[test]
-		s.Train = rowsOf(func(fold int) bool { return fold != test })
-		s.Test = rowsOf(func(fold int) bool { return fold == test })
-		for offset := 1; offset < Folds; offset++ {
-			check := (test + offset) % Folds
-			s.Inner = append(s.Inner, Holdout{
-				Fit:   rowsOf(func(fold int) bool { return fold != test && fold != check }),
-				Check: rowsOf(func(fold int) bool { return fold == check }),
-			})
-		}
+		splits[test] = Over(slices.Concat(folds[test+1:], folds[:test]))
+		splits[test].Test = folds[test]
 	}
 	return splits, nil
+}
+
+// Over returns the split that trains on all of some folds, holds out each in turn, and tests nothing.
+func Over(folds [][]int) Split {
+	join := func(folds ...[]int) []int { return slices.Sorted(slices.Values(slices.Concat(folds...))) }
+	s := Split{Train: join(folds...)}
+	for check := range folds {
+		s.Inner = append(s.Inner, Holdout{Fit: join(slices.Concat(folds[:check], folds[check+1:])...), Check: folds[check]})
+	}
+	return s
+}
+
+// Tested returns the test rows of each split.
+func Tested(splits []Split) (folds [][]int) {
+	for _, s := range splits {
+		folds = append(folds, s.Test)
+	}
+	return folds
 }
 
 // assign gives each group, largest first, to the fold that most lacks its classes. Filling an empty
@@ -123,11 +129,11 @@ func checkClasses(hallucinated []bool) error {
 	}
 	for class, n := range counts {
 		if n == 0 && counts[1-class] > 0 {
-			return fmt.Errorf("one class only: all %d rows are %s, and a study needs %s ones too", counts[1-class], classNames[1-class], classNames[class])
+			return fmt.Errorf("one class only: all %d rows are %s, and %s ones are needed too", counts[1-class], classNames[1-class], classNames[class])
 		}
 	}
 	if min(counts[0], counts[1]) < MinPerClass {
-		return fmt.Errorf("too few rows: %d truthful and %d hallucinated, and a study needs %d of each", counts[1], counts[0], MinPerClass)
+		return fmt.Errorf("too few rows: %d truthful and %d hallucinated, and %d of each are needed", counts[1], counts[0], MinPerClass)
 	}
 	return nil
 }

@@ -32,14 +32,22 @@ type Record struct {
 }
 
 // Journal is the work done under one set of settings. The zero Journal keeps nothing.
-type Journal struct{ folder string }
+type Journal struct {
+	folder string
+	others []string // are only read
+}
 
 // Open returns the journal for a kind of work and its settings. With no root it keeps nothing.
-func Open(root, kind string, settings Key) Journal {
-	if root == "" {
-		return Journal{}
+// It also finds what lies under other roots.
+func Open(root, kind string, settings Key, others ...string) (j Journal) {
+	name := kind + "-" + hex.EncodeToString(settings[:12])
+	if root != "" {
+		j.folder = filepath.Join(root, name)
 	}
-	return Journal{filepath.Join(root, kind+"-"+hex.EncodeToString(settings[:12]))}
+	for _, other := range others {
+		j.others = append(j.others, filepath.Join(other, name))
+	}
+	return j
 }
 
 type header struct {
@@ -73,19 +81,18 @@ func (j Journal) Save(records []Record) error {
 
 // Scan hands each intact record that is wanted to use.
 func (j Journal) Scan(wanted func(Key) bool, use func(Record) error) error {
-	if j.folder == "" {
-		return nil
-	}
-	entries, err := os.ReadDir(j.folder)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	for _, entry := range entries {
-		if err := scan(filepath.Join(j.folder, entry.Name()), wanted, use); err != nil {
+	for _, folder := range append([]string{j.folder}, j.others...) {
+		entries, err := os.ReadDir(folder)
+		if err != nil && folder != "" && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
+		for _, entry := range entries {
+			if err := scan(filepath.Join(folder, entry.Name()), wanted, use); err != nil {
+				return err
+			}
+		}
 	}
-	return err
+	return nil
 }
 
 func scan(path string, wanted func(Key) bool, use func(Record) error) error {

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/midlayer/midlayer/detect"
+	"github.com/midlayer/midlayer/detect/report"
+)
+
+var verifyCommand = command{
+	name:     "verify",
+	summary:  "check a run's hashes, and recompute its figures from the per-row scores",
+	example:  "midlayer-results -rerun 50",
+	operands: true,
+	define: func(flags *flag.FlagSet) action {
+		v := &verifyFlags{modelFlags: modelFlags{deviceFlags: addDeviceFlags(flags), quantize: func() bool { return false }}, flags: flags}
+		v.rows = count(flags, "rerun", "also put `N` random rows of each dataset through the model again")
+		flags.Uint64Var(&v.seed, "seed", 0, "fixes which rows are rerun (default new ones each time)")
+		flags.Func("model", "the `folder` or Hub name of a model that has moved; one for each, in the run's order", collect(&v.models))
+		flags.Func("data", "the `file` of a dataset that has moved; one for each, in the run's order", collect(&v.data))
+		flags.StringVar(&v.encoder, "encoder", "", "the sentence `model`, if it has moved")
+		flags.StringVar(&v.tokenizer, "tokenizer", "", "the `folder` of a random model's tokenizer, if it has moved")
+		return v.verify
+	},
+}
+
+type verifyFlags struct {
+	modelFlags
+	flags        *flag.FlagSet
+	rows         *int
+	seed         uint64
+	models, data []string
+	encoder      string
+}
+
+func (v *verifyFlags) verify(ctx context.Context, console *console) error {
+	if v.flags.NArg() != 1 {
+		return usagef("verify needs one run's folder")
+	}
+	folder := v.flags.Arg(0)
+	verified, err := report.Verify(ctx, folder)
+	if err != nil {
+		return err
+	}
+	summary := fmt.Sprintf("%d files match the manifest, whose SHA-256 is %s\n%d sets of figures follow from their %d scores\n",
+		verified.Files, verified.ManifestSHA256, verified.Figures, verified.Scores)
+	if *v.rows > 0 {
+		if !given(v.flags, "seed") {
+			v.seed = uint64(rand.Uint32())
+		}
+		rerun, err := v.rerun(ctx, console, folder, verified.Results)
+		if err != nil {
+			return fmt.Errorf("rerunning with -seed %d: %w", v.seed, err)
+		}
+		summary += fmt.Sprintf("%d scores of %d rows came out again with -seed %d, within %.2g standard deviations (the limit is %g)\n",
+			rerun.Scores, rerun.Rows, v.seed, rerun.LargestGap, rerun.Tolerance)
+		if !rerun.Exact {
+			summary += "this device does not repeat the run's bits, so nothing that rests on generated text was rerun\n"
+		}
+	}
+	_, err = fmt.Fprint(console.out, summary)
+	return err
+}
+
+func (v *verifyFlags) rerun(ctx context.Context, console *console, folder string, results *detect.Results) (none detect.Rechecked, err error) {
+	recheck, inputs := detect.Recheck{Results: results, Rows: *v.rows, Seed: v.seed, Progress: console.progress}, results.Provenance
+	if v.data == nil {
+		for _, input := range inputs.Of(detect.DataInput) {
+			v.data = append(v.data, input.Location)
+		}
+	}
+	for _, source := range v.data {
+		set, err := openDataset(ctx, console, source)
+		if err != nil {
+			return none, err
+		}
+		recheck.Data = append(recheck.Data, set)
+	}
+	for i, input := range inputs.Of(detect.ModelInput) {
+		v.models = append(v.models, "")
+		source, err := v.recorded(ctx, console, input, v.models[i])
+		if err != nil {
+			return none, err
+		}
+		recheck.Models = append(recheck.Models, source)
+	}
+	for _, input := range inputs.Of(detect.EncoderInput) {
+		if recheck.Encoder, err = v.recorded(ctx, console, input, v.encoder); err != nil {
+			return none, err
+		}
+	}
+	if recheck.Backend, err = v.open(console); err != nil {
+		return none, err
+	}
+	defer recheck.Backend.Close()
+	return report.Rerun(ctx, folder, recheck)
+}

@@ -1,0 +1,116 @@
+package detect
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/midlayer/midlayer/detect/dataset"
+	"github.com/midlayer/midlayer/detect/probe"
+	"github.com/midlayer/midlayer/safetensors"
+	"github.com/midlayer/midlayer/tensor/dense"
+)
+
+// DetectorFormat is the version of a detector's file.
+const DetectorFormat = 1
+
+// Save writes the detector as one safetensors file, which appears whole or not at all. If the path
+// holds something else, that is kept under the first free name PATH.1, PATH.2 and so on, which Save returns.
+func (d *Detector) Save(path string) (moved string, err error) {
+	description, err := json.Marshal(d)
+	if err != nil {
+		return "", err
+	}
+	tensors := d.probe.Tensors()
+	tensors["centres"] = safetensors.FromFloat32s(d.centres.Data, d.centres.Rows, d.centres.Cols)
+	sum := checksum(string(description), tensors)
+	if earlier, err := os.ReadFile(path); len(earlier) > 0 && !bytes.Contains(earlier, []byte(sum)) {
+		if moved, err = keepCopy(path, earlier); err != nil {
+			return "", err
+		}
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	return moved, safetensors.Save(path, tensors, map[string]string{"format": strconv.Itoa(DetectorFormat), "detector": string(description), "sha256": sum})
+}
+
+func keepCopy(path string, content []byte) (string, error) {
+	for n := 1; ; n++ {
+		file, err := os.OpenFile(fmt.Sprint(path, ".", n), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+		if errors.Is(err, fs.ErrExist) {
+			continue
+		} else if err != nil {
+			return "", err
+		}
+		_, err = file.Write(content)
+		return file.Name(), cmp.Or(err, file.Sync(), file.Close())
+	}
+}
+
+// checksum covers the description, then each tensor's data in the order of their names.
+func checksum(description string, tensors map[string]safetensors.Tensor) string {
+	hash := sha256.New()
+	hash.Write([]byte(description))
+	for _, name := range slices.Sorted(maps.Keys(tensors)) {
+		hash.Write(tensors[name].Data)
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil))
+}
+
+// OpenDetector reads what [Detector.Save] wrote.
+func OpenDetector(path string) (*Detector, error) {
+	file, err := safetensors.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	d, err := readDetector(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return d, nil
+}
+
+func readDetector(file *safetensors.File) (d *Detector, err error) {
+	description, tensors := file.Metadata["detector"], map[string]safetensors.Tensor{}
+	for _, name := range file.Names() {
+		tensors[name], _ = file.Tensor(name)
+	}
+	switch format := file.Metadata["format"]; {
+	case description == "":
+		return nil, errors.New("not a detector; `midlayer train` makes one")
+	case format != strconv.Itoa(DetectorFormat):
+		return nil, fmt.Errorf("the detector has format %.20q, and this midlayer reads format %d; use a newer one", format, DetectorFormat)
+	case file.Metadata["sha256"] != checksum(description, tensors):
+		return nil, errors.New("the detector is damaged: its checksum does not match")
+	}
+	d = new(Detector)
+	if err := json.Unmarshal([]byte(description), d); err != nil {
+		return nil, fmt.Errorf("the detector's description: %w", err)
+	}
+	centres := tensors["centres"]
+	values, err := centres.Float32s()
+	if err != nil || d.Width < 1 || len(values) == 0 || !slices.Equal(centres.Shape, []int{len(values) / d.Width, d.Width}) {
+		return nil, fmt.Errorf("the detector has no centres of width %d", d.Width)
+	}
+	d.centres = dense.From(len(values)/d.Width, d.Width, values)
+	if d.probe, err = probe.FromTensors(file.Tensor, d.columns(d.Width)); err != nil {
+		return nil, err
+	}
+	unknown := func(form dataset.Form) bool {
+		return form != dataset.Plain && form != dataset.Chat && form != dataset.Statement
+	}
+	if len(d.Forms) == 0 || slices.ContainsFunc(d.Forms, unknown) || d.Layer < 0 || d.Pool != PoolLast && d.Pool != PoolMean ||
+		d.probe.Mean == nil || len(d.probe.Layers) != 1 || d.probe.Gated != d.Negation || !(d.Reach > 0 && d.Calibration.Slope > 0) {
+		return nil, errors.New("the detector's description does not fit together with its tensors")
+	}
+	return d, nil
+}

@@ -1,0 +1,40 @@
+package probe
+
+import (
+	"github.com/midlayer/midlayer/detect/split"
+	"github.com/midlayer/midlayer/tensor/dense"
+)
+
+// MassMean projects standardised features on the difference of the class means, and calibrates
+// that one number. It has no setting.
+type MassMean struct{}
+
+// Tune measures the direction on the inner pairs.
+func (m MassMean) Tune(data Data, s split.Split, _ uint64) Tuned {
+	var scores [][]float64
+	for _, holdout := range s.Inner {
+		scores = append(scores, m.Fit(data, holdout.Fit, 0, 0).Score(data.X, holdout.Check))
+	}
+	tuned := validate(data, s.Inner, scores, 0)
+	tuned.Scores = m.Fit(data, s.Train, 0, 0).Score(data.X, s.Test)
+	return tuned
+}
+
+// Fit finds the direction.
+func (MassMean) Fit(data Data, rows []int, _ float64, _ uint64) *Probe {
+	p, labels := Logistic{}.scaling(data.X, rows), split.Pick(data.Hallucinated, rows)
+	x, weights := p.inputs(data.X, rows), make([]float32, data.X.Cols+1)
+	counts := map[bool]float32{}
+	for _, hallucinated := range labels {
+		counts[hallucinated]++
+	}
+	share := map[bool]float32{true: 1 / counts[true], false: -1 / counts[false]}
+	for i, hallucinated := range labels {
+		dense.AddScaled(weights[:x.Cols], x.Row(i), share[hallucinated])
+	}
+	calibration := Calibrate(margins(weights, x, split.All(len(rows))), labels)
+	dense.Scale(weights, weights, float32(calibration.Slope))
+	weights[x.Cols] = float32(calibration.Intercept)
+	p.Layers = affine(weights)
+	return p
+}
