@@ -8,6 +8,15 @@ import (
 	"strings"
 )
 
+// Text past these limits is refused.
+const (
+	maxTextBytes = 4 << 20
+	maxNesting   = 64      // of braces
+	maxRegisters = 1 << 18 // declared in a module
+	maxNameBytes = 256     // of a register
+	maxSymbols   = 1024    // kernels in a module; parameters or shared arrays of a kernel
+)
+
 // Module is a loaded PTX text.
 type Module struct {
 	Kernels []*Kernel
@@ -91,6 +100,8 @@ type parser struct {
 	// specific is set for sm_90a, whose code runs on that capability alone.
 	specific bool
 	arrays   []sharedArray
+	declared int // registers
+	depth    int // of braces
 }
 
 // Load parses and decodes PTX text. An instruction, modifier or directive that the simulator does
@@ -105,6 +116,9 @@ func (d *Device) Load(ptx string) (m *Module, err error) {
 			m, err = nil, failure.error
 		}
 	}()
+	if len(ptx) > maxTextBytes {
+		return nil, fmt.Errorf("sim: %d bytes of PTX, over the limit of %d", len(ptx), maxTextBytes)
+	}
 	p := &parser{device: d, tokens: tokenize(ptx)}
 	p.header()
 	m = new(Module)
@@ -115,6 +129,7 @@ func (d *Device) Load(ptx string) (m *Module, err error) {
 			p.sharedArray()
 		case ".entry":
 			m.Kernels = append(m.Kernels, p.entry())
+			p.limit("kernels", len(m.Kernels), maxSymbols)
 		default:
 			p.fail("unknown directive %q", word)
 		}
@@ -137,6 +152,12 @@ func tokenize(ptx string) (tokens []token) {
 
 func (p *parser) fail(format string, args ...any) {
 	panic(loadError{fmt.Errorf("sim: PTX line %d: %s", p.line, fmt.Sprintf(format, args...))})
+}
+
+func (p *parser) limit(what string, count, most int) {
+	if count > most {
+		p.fail("%d %s, over the limit of %d", count, what, most)
+	}
 }
 
 func (p *parser) next() string {
@@ -223,6 +244,7 @@ func (p *parser) sharedArray() {
 	}
 	p.expect(";")
 	p.arrays = append(p.arrays, a)
+	p.limit("shared arrays", len(p.arrays), maxSymbols)
 }
 
 func (p *parser) entry() *Kernel {
@@ -261,6 +283,7 @@ func (p *parser) params(k *Kernel) (names []string) {
 			p.count()
 		}
 		names = append(names, p.next())
+		p.limit("parameters", len(names), maxSymbols)
 	}
 	return names
 }
@@ -278,9 +301,12 @@ func (p *parser) blockSize() int {
 // body appends the statements up to the closing brace.
 func (p *parser) body(outer *scope, statements []statement) []statement {
 	s := &scope{outer, map[string]*variable{}, map[string]int{}}
+	p.depth++
+	p.limit("levels of braces", p.depth, maxNesting)
 	for {
 		switch word := p.next(); {
 		case word == "}":
+			p.depth--
 			return statements
 		case word == "{":
 			statements = p.body(s, statements)
@@ -304,6 +330,11 @@ func (p *parser) body(outer *scope, statements []statement) []statement {
 
 func (p *parser) registers(s *scope) {
 	bits := p.kind().bits
+	reserve := func(count int) int {
+		p.declared += count
+		p.limit("registers", p.declared, maxRegisters)
+		return count
+	}
 	declare := func(name string) {
 		if s.registers[name] != nil {
 			p.fail("register %s is declared twice", name)
@@ -312,11 +343,13 @@ func (p *parser) registers(s *scope) {
 	}
 	for more := true; more; more = p.accept(",") {
 		name := p.next()
+		p.limit("bytes in a register's name", len(name), maxNameBytes)
 		if !p.accept("<") {
+			reserve(1)
 			declare(name)
 			continue
 		}
-		for i := range p.count() {
+		for i := range reserve(p.count()) {
 			declare(name + strconv.Itoa(i))
 		}
 		p.expect(">")
