@@ -130,6 +130,7 @@ func parseConfig(raw []byte) (Config, error) {
 	if err := weights.DecodeJSON(raw, &file); err != nil {
 		return Config{}, err
 	}
+	file.Family = family // decoding ignores letter case, so "Model_Type" could have replaced it
 	// Decoding lets null pass for a default, which here would be a guess.
 	for key, used := range map[string]bool{"rms_norm_eps": true, "hidden_act": true, "max_window_layers": file.UseWindow} {
 		if value, present := keys[key]; used && present && value == nil {
@@ -197,6 +198,10 @@ func (f *configFile) config() (Config, error) {
 	}
 	if config.rope, err = f.ropeKeys.parse(heads.Dim, f.Positions); err != nil {
 		return Config{}, err
+	}
+	// No real model turns by more than a radian a position; extreme factors would overflow to NaN.
+	if !(slices.Max(config.rope.frequencies) <= maxPositions && config.rope.magnitude <= maxPositions) {
+		return Config{}, errors.New("the rope scaling's factors are out of range")
 	}
 	config.Positions = config.rope.positions
 	return config, nil

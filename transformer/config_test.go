@@ -58,6 +58,8 @@ func TestConfigRefusals(t *testing.T) {
 		`"rope_scaling": {"type": "linear", "factor": "2"}`:                  "factor",
 		`"rope_scaling": {"rope_type": "llama3", "factor": 8}`:               "low_freq_factor",
 		`"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": -1}`:     "negative",
+		`"rope_scaling": {"type": "linear", "factor": 1e-300}`:               "factors are out of range",
+		`"rope_scaling": {"type": "yarn", "attention_factor": 1e300}`:        "factors are out of range",
 		`"model_type": "mistral", "sliding_window": 0`:                       "positive sliding_window",
 		`"model_type": "qwen2", "layer_types": ["full_attention"]`:           "1 entries for 3 layers",
 		`"model_type": "qwen3", "layer_types": ["linear_attention", "", ""]`: `"linear_attention" is not supported`,
@@ -86,6 +88,18 @@ func TestConfigRefusals(t *testing.T) {
 		_, err := ReadConfig(folderWith(t, map[string]string{"config.json": configWith(keys)}))
 		wantError(t, err, want)
 		wantError(t, err, "config.json: ")
+	}
+}
+
+func TestConfigSizeLimit(t *testing.T) {
+	padded := configWith(`"a": 1`) + strings.Repeat(" ", 1<<20)
+	for _, files := range []map[string]string{
+		{"config.json": padded},
+		{"config.json": "\xff\xfe" + strings.Repeat(" \x00", 1<<20)},
+		{"config.json": padded[:1<<20], "generation_config.json": padded},
+	} {
+		_, err := ReadConfig(folderWith(t, files))
+		wantError(t, err, "config.json: larger than the limit of 1 MiB")
 	}
 }
 

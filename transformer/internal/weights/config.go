@@ -18,8 +18,8 @@ import (
 	"github.com/midlayer/midlayer/safetensors"
 )
 
-// maxSettingsBytes bounds a JSON file of settings.
-const maxSettingsBytes = 16 << 20
+// maxSettingsBytes bounds a JSON file of settings. Real ones take a few kilobytes.
+const maxSettingsBytes = 1 << 20
 
 // ReadJSON decodes a file of settings into value. Errors name the file.
 func ReadJSON(path string, value any) error {
@@ -28,13 +28,13 @@ func ReadJSON(path string, value any) error {
 		return err
 	}
 	defer file.Close()
-	decoder := unicode.BOMOverride(unicode.UTF8.NewDecoder())
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, maxSettingsBytes+1), decoder))
+	limited := &io.LimitedReader{R: file, N: maxSettingsBytes + 1}
+	text, err := io.ReadAll(transform.NewReader(limited, unicode.BOMOverride(unicode.UTF8.NewDecoder())))
 	switch {
 	case err != nil:
 		return err
-	case len(text) > maxSettingsBytes:
-		return fmt.Errorf("%s: larger than %d MiB", path, maxSettingsBytes>>20)
+	case limited.N == 0:
+		return fmt.Errorf("%s: larger than the limit of %d MiB", path, maxSettingsBytes>>20)
 	case strings.HasPrefix(string(text), "version https://git-lfs"):
 		return fmt.Errorf("%s: a Git LFS pointer, not the file itself; run git lfs pull", path)
 	}
