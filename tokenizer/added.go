@@ -29,10 +29,14 @@ type addedTokens struct {
 
 // newAddedTokens numbers the tokens that v lacks as tokenizers does: they take
 // the next free ids in order, whatever ids the file gives them.
-func newAddedTokens(tokens []addedToken, v *vocabulary, n normalizer) addedTokens {
+func newAddedTokens(tokens []addedToken, v *vocabulary, n normalizer) (addedTokens, error) {
 	a := addedTokens{ids: map[string]int32{}, byID: map[int32]*addedToken{}, size: len(v.tokens)}
+	total := 0
 	for i := range tokens {
 		token := &tokens[i]
+		if len(token.Content) > maxAddedToken {
+			return a, overLimit("the length in bytes of an added token", maxAddedToken)
+		}
 		if _, seen := a.ids[token.Content]; seen || token.Content == "" {
 			continue
 		}
@@ -53,8 +57,11 @@ func newAddedTokens(tokens []addedToken, v *vocabulary, n normalizer) addedToken
 		}
 		text, _ := v.appendText(nil, pattern)
 		token.text = string(text)
+		if total += max(len(pattern), len(token.Content)); total > maxAddedBytes {
+			return a, overLimit("the length in bytes of all added tokens", maxAddedBytes)
+		}
 	}
-	return a
+	return a, nil
 }
 
 // splitAdded emits the tokens of t that occur in p, and hands what lies between them to rest.

@@ -27,8 +27,8 @@ type bpe struct {
 
 func newBPE(file *modelFile, v *vocabulary) (*bpe, error) {
 	switch {
-	case len(v.tokens) > 1<<idBits || len(file.merges) >= 1<<rankBits:
-		return nil, fmt.Errorf("the model has more than %d tokens or %d merges", 1<<idBits, 1<<rankBits-1)
+	case len(v.tokens) > maxTokens:
+		return nil, overLimit("the largest id", maxTokens-1)
 	case file.Dropout != 0:
 		return nil, unsupported("BPE option", "dropout")
 	case file.ContinuingSubwordPrefix != "":

@@ -95,8 +95,9 @@ type finder func(dst []Span, text string) []Span
 // A pattern is a fixed string or a regular expression.
 type pattern struct{ String, Regex string }
 
-// Oniguruma, for which the files are written, gives these a meaning that regexp2 would silently miss.
-var foreignSyntax = regexp.MustCompile(`&&|\[:\^?[a-z]+:\]|\\[hHRXK]|\(\?[a-z]*m`)
+// Oniguruma, for which the files are written, gives these a meaning that regexp2 would silently miss,
+// or they hide a repeat's operand from checkBacktracking.
+var foreignSyntax = regexp.MustCompile(`&&|\[:\^?[a-z]+:\]|\\[hHRXK]|\(\?[a-z]*[mx]|\(\?#`)
 
 func (p pattern) compile() (finder, error) {
 	if p.String != "" {
@@ -111,7 +112,14 @@ func (p pattern) compile() (finder, error) {
 	if syntax := foreignSyntax.FindString(p.Regex); syntax != "" {
 		return nil, unsupported("pattern syntax", syntax)
 	}
-	return findRegexp(p.Regex)
+	if len(p.Regex) > maxPatternBytes {
+		return nil, overLimit("the length in bytes of a pattern", maxPatternBytes)
+	}
+	find, err := findRegexp(p.Regex)
+	if err != nil {
+		return nil, err
+	}
+	return find, checkBacktracking(p.Regex)
 }
 
 func findString(needle string) finder {

@@ -63,30 +63,37 @@ func readConfig(dir string) (*config, error) {
 			return nil, err
 		}
 	}
-	source, ownFile := string(file.ChatTemplate), filepath.Join(dir, "chat_template.jinja")
-	if text, err := readText(ownFile); err == nil {
-		source, path = text, ownFile
+	ownFile := filepath.Join(dir, "chat_template.jinja")
+	if text, err := readText(ownFile, maxConfigBytes); err == nil {
+		file.ChatTemplate, path = templateSource(text), ownFile
 	} else if !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	c := &config{chat: newChatTemplate(path, source, map[string]string{
+	return file.config(path), nil
+}
+
+func (file *configFile) config(templatePath string) *config {
+	c := &config{chat: newChatTemplate(templatePath, string(file.ChatTemplate), map[string]string{
 		"bos_token": file.BOS.Content, "eos_token": file.EOS.Content,
 		"unk_token": file.Unknown.Content, "pad_token": file.Pad.Content,
 	})}
 	for _, id := range slices.Sorted(maps.Keys(file.AddedTokens)) {
 		c.added = append(c.added, file.AddedTokens[id])
 	}
-	return c, nil
+	return c
 }
 
 func readOptionalJSON(path string, into any) error {
-	text, err := readText(path)
+	text, err := readText(path, maxConfigBytes)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	if err := json.Unmarshal([]byte(text), into); err != nil {
+	if err = checkObjects(text); err == nil {
+		err = json.Unmarshal([]byte(text), into)
+	}
+	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil

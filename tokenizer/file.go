@@ -1,9 +1,12 @@
 package tokenizer
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -50,26 +53,46 @@ func parseFile(text string) (*tokenizerFile, error) {
 		read()
 		kept = c.at
 	}
-	c.object(func(key string) {
-		if key != "model" {
-			c.skipValue()
+	members := func(member func(key string)) {
+		var seen []string
+		c.object(func(key string) {
+			if slices.Contains(seen, key) {
+				c.stop(fmt.Errorf("%.40q appears twice", key))
+			} else if seen = append(seen, key); len(seen) > maxMembers {
+				c.stop(overLimit("the number of settings", maxMembers))
+			}
+			member(key)
+		})
+	}
+	members(func(key string) {
+		if key == "added_tokens" {
+			c.skipValue(key, maxConfigBytes)
+			return
+		} else if key != "model" {
+			c.skipValue(key, maxComponentBytes)
 			return
 		}
-		c.object(func(key string) {
+		members(func(key string) {
 			switch {
 			case key == "vocab" && c.peek() == '{':
 				cutOut(func() { file.Model.entries = c.entries() })
 			case key == "merges" && c.peek() == '[':
 				cutOut(func() { file.Model.merges = c.merges() })
+			case key == "vocab": // Unigram's, to be refused by name
+				cutOut(func() { c.skipValue(key, maxTokenizerBytes) })
 			default:
-				c.skipValue()
+				c.skipValue(key, maxComponentBytes)
 			}
 		})
 	})
 	if c.err != nil {
 		return nil, c.err
 	}
-	return &file, json.Unmarshal(append(rest, text[kept:]...), &file)
+	rest = append(rest, text[kept:]...)
+	if err := checkObjects(view(rest)); err != nil {
+		return nil, err
+	}
+	return &file, json.Unmarshal(rest, &file)
 }
 
 // A cursor walks JSON text. After an error it stays at the end.
@@ -79,15 +102,14 @@ type cursor struct {
 	err  error
 }
 
+func (c *cursor) stop(err error) { c.err, c.at = cmp.Or(c.err, err), len(c.text) }
+
 func (c *cursor) fail(want string) {
-	switch {
-	case c.err != nil:
-	case c.at >= len(c.text):
-		c.err = errors.New("the JSON ends early: the file is empty or cut short")
-	default:
-		c.err = fmt.Errorf("line %d: want %s, found %.20q", 1+strings.Count(c.text[:c.at], "\n"), want, c.text[c.at:])
+	if c.at >= len(c.text) {
+		c.stop(errors.New("the JSON ends early: the file is empty or cut short"))
+		return
 	}
-	c.at = len(c.text)
+	c.stop(fmt.Errorf("line %d: want %s, found %.20q", 1+strings.Count(c.text[:c.at], "\n"), want, c.text[c.at:]))
 }
 
 // peek skips white space and returns the next byte, or 0 at the end.
@@ -134,9 +156,13 @@ func (c *cursor) object(value func(key string)) {
 	})
 }
 
-func (c *cursor) skipValue() {
-	decoder := json.NewDecoder(strings.NewReader(c.text[c.at:]))
-	if err := decoder.Decode(new(json.RawMessage)); err != nil {
+func (c *cursor) skipValue(key string, limit int) {
+	rest := c.text[c.at:]
+	decoder := json.NewDecoder(strings.NewReader(rest[:min(len(rest), limit)]))
+	if err := decoder.Decode(new(json.RawMessage)); errors.Is(err, io.ErrUnexpectedEOF) && len(rest) > limit {
+		c.stop(overLimit(fmt.Sprintf("the size in bytes of %.40q", key), limit))
+		return
+	} else if err != nil {
 		c.fail(fmt.Sprintf("a JSON value (%v)", err))
 		return
 	}
@@ -173,7 +199,7 @@ func (c *cursor) unescape(quoted string) (text string) {
 }
 
 func (c *cursor) entries() []entry {
-	entries := make([]entry, 0, strings.Count(c.text[c.at:], ":"))
+	entries := make([]entry, 0, min(strings.Count(c.text[c.at:], ":"), maxTokens))
 	c.object(func(token string) {
 		c.peek()
 		end := c.at
@@ -185,6 +211,10 @@ func (c *cursor) entries() []entry {
 			c.fail("a token id")
 			return
 		}
+		if len(entries) == maxTokens {
+			c.stop(overLimit("the number of tokens", maxTokens))
+			return
+		}
 		c.at, entries = end, append(entries, entry{token, id})
 	})
 	return entries
@@ -192,7 +222,7 @@ func (c *cursor) entries() []entry {
 
 // merges reads both spellings of a merge: "a b" and ["a", "b"].
 func (c *cursor) merges() [][2]string {
-	merges := make([][2]string, 0, strings.Count(c.text[c.at:], `"`)/2)
+	merges := make([][2]string, 0, min(strings.Count(c.text[c.at:], `"`)/2, maxMerges))
 	c.list('[', ']', func() {
 		var pair [2]string
 		if c.accept('[') {
@@ -204,6 +234,10 @@ func (c *cursor) merges() [][2]string {
 			return
 		} else {
 			pair[0], pair[1], _ = strings.Cut(line, " ")
+		}
+		if len(merges) == maxMerges {
+			c.stop(overLimit("the number of merges", maxMerges))
+			return
 		}
 		merges = append(merges, pair)
 	})

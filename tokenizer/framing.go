@@ -63,7 +63,9 @@ func templateFrame(c *component) (before, after []int32, err error) {
 		if !ok {
 			return nil, nil, fmt.Errorf("the post-processor does not define its token %q", name)
 		}
-		*side = append(*side, token.IDs...)
+		if *side = append(*side, token.IDs...); len(before)+len(after) > maxFraming {
+			return nil, nil, overLimit("the number of ids that the post-processor adds", maxFraming)
+		}
 	}
 	if texts != 1 {
 		return nil, nil, errors.New("the post-processor's template must hold the text once")

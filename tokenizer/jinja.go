@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 
@@ -11,29 +12,43 @@ const quoted = `"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'`
 
 var (
 	// tag matches a comment, an expression or a statement, whose strings may hold delimiters.
-	tag = regexp.MustCompile(`(?s)\{#.*?#\}|\{\{(?:` + quoted + `|[^"'])*?\}\}|\{%(?:` + quoted + `|[^"'])*?%\}`)
+	tag        = regexp.MustCompile(`(?s)\{#.*?#\}|\{\{(?:` + quoted + `|[^"'])*?\}\}|\{%(?:` + quoted + `|[^"'])*?%\}`)
+	tagOpening = regexp.MustCompile(`\{[{%#]`)
 	// differing matches a call that package jinja does otherwise than Python, or a string, to step over it.
 	differing = regexp.MustCompile(`(?s)` + quoted + `|\|\s*(?:trim|tojson)\b(?:\([^()]*\)|\()?|\.[lr]?strip\(\s*\)`)
 )
 
 // simplify applies Jinja's whitespace rules, with trim_blocks and
 // lstrip_blocks as transformers sets them, and returns a template made of tags
-// alone. Package jinja would trim text that lies several tags away.
-func simplify(source string) string {
+// alone, instrumented. Package jinja would trim text that lies several tags away.
+func simplify(source string) (_ string, err error) {
+	if len(source) > maxTemplateBytes {
+		return "", overLimit("its size in bytes", maxTemplateBytes)
+	}
+	if strings.Contains(source, meterPrefix) {
+		return "", unsupported("a name that starts with", meterPrefix)
+	}
+	var p instrumenter
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fault.(error)
+		}
+	}()
 	source = strings.TrimSuffix(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source), "\n")
 	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 	var out strings.Builder
 	literal := func(text string) {
-		if strings.Contains(text, "{{") || strings.Contains(text, "{%") || strings.Contains(text, "{#") {
-			out.WriteString(text) // an unclosed tag, for the parser to report
+		if opening := tagOpening.FindStringIndex(text); opening != nil {
+			panic(fmt.Errorf("the tag at %.40q is not closed", text[opening[0]:]))
 		} else if text != "" {
-			out.WriteString(`{{ "` + quote.Replace(text) + `" }}`)
+			out.WriteString("{{ " + metered(`"`+quote.Replace(text)+`"`, "whole") + " }}")
 		}
 	}
 	done := 0
-	for _, at := range tag.FindAllStringIndex(source, -1) {
-		text, kind := source[done:at[0]], source[at[0]+1]
-		opening, body, closing := source[at[0]:at[0]+2], source[at[0]+2:at[1]-2], source[at[1]-2:at[1]]
+	// One search at a time, since each would run to the end after an unclosed tag.
+	for at := tag.FindStringIndex(source); at != nil; at = tag.FindStringIndex(source[done:]) {
+		at[0], at[1] = done+at[0], done+at[1]
+		text, kind, body := source[done:at[0]], source[at[0]+1], source[at[0]+2:at[1]-2]
 		if strings.HasPrefix(body, "-") {
 			text = strings.TrimRightFunc(text, space.has)
 		} else if kind != '{' && !strings.HasPrefix(body, "+") {
@@ -49,12 +64,14 @@ func simplify(source string) string {
 		}
 		// The generation tags only mark the assistant's text for training.
 		body = strings.TrimSpace(strings.Trim(body, "-+"))
-		if kind == '{' || kind == '%' && body != "generation" && body != "endgeneration" {
-			out.WriteString(opening + " " + followPython(body) + " " + closing)
+		if kind == '{' {
+			out.WriteString(p.output(followPython(body)))
+		} else if kind == '%' && body != "generation" && body != "endgeneration" {
+			out.WriteString(p.statement(followPython(body)))
 		}
 	}
 	literal(source[done:])
-	return out.String()
+	return out.String(), nil
 }
 
 // pythonSpaces are the characters that Python's str.strip removes.

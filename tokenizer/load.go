@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -16,7 +17,7 @@ import (
 // The error for a component that is not implemented wraps [errors.ErrUnsupported].
 func Load(dir string) (*Tokenizer, error) {
 	path := filepath.Join(dir, "tokenizer.json")
-	text, err := readText(path)
+	text, err := readText(path, maxTokenizerBytes)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("%w (transformers' save_pretrained writes one from tokenizer.model or vocab.json)", err)
 	} else if err != nil {
@@ -33,7 +34,16 @@ func Load(dir string) (*Tokenizer, error) {
 	return t, nil
 }
 
-func readText(path string) (string, error) {
+func readText(path string, limit int) (string, error) {
+	// Opening a named pipe would block, and a device has no end, so look first.
+	switch info, err := os.Stat(path); {
+	case err != nil:
+		return "", err
+	case !info.Mode().IsRegular():
+		return "", fmt.Errorf("%s: not a regular file", path)
+	case info.Size() > int64(limit):
+		return "", fmt.Errorf("%s: %w", path, overLimit("its size in bytes", limit))
+	}
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return "", err
@@ -60,6 +70,9 @@ func build(text string, config *config) (*Tokenizer, error) {
 	} else if kind != "BPE" && kind != "WordPiece" {
 		return nil, unsupported("model", kind)
 	}
+	if err := cmp.Or(checkSteps(file.Normalizer, file.PreTokenizer), checkSteps(file.PostProcessor), checkSteps(file.Decoder)); err != nil {
+		return nil, err
+	}
 	t := &Tokenizer{chat: config.chat, eos: config.chat.tokens["eos_token"]}
 	if t.normalizer, err = newNormalizer(file.Normalizer); err != nil {
 		return nil, err
@@ -82,7 +95,9 @@ func build(text string, config *config) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.added = newAddedTokens(append(file.AddedTokens, config.added...), t.vocabulary, t.normalizer)
+	if t.added, err = newAddedTokens(append(file.AddedTokens, config.added...), t.vocabulary, t.normalizer); err != nil {
+		return nil, err
+	}
 	t.framing, err = newFraming(file.PostProcessor, t.Size())
 	return t, err
 }

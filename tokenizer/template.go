@@ -23,13 +23,18 @@ type Message struct {
 type chatTemplate struct {
 	path, source string
 	tokens       map[string]string // bos_token and the like
+	work         float64           // allowed for a rendering, besides that for its messages
 	// A template is compiled on first use, so that a faulty one spares plain text.
 	compiled func() (*jinja.Template, error)
 }
 
 func newChatTemplate(path, source string, tokens map[string]string) chatTemplate {
-	return chatTemplate{path, source, tokens, sync.OnceValues(func() (*jinja.Template, error) {
-		return jinja.Compile(simplify(source))
+	return chatTemplate{path, source, tokens, baseWork, sync.OnceValues(func() (*jinja.Template, error) {
+		simple, err := simplify(source)
+		if err != nil {
+			return nil, err
+		}
+		return jinja.Compile(simple)
 	})}
 }
 
@@ -51,7 +56,7 @@ func (c *chatTemplate) render(messages []Message, generationPrompt bool) (text s
 		return "", errNoMessages
 	}
 	defer func() {
-		if fault := recover(); fault != nil { // package jinja panics on some operands of the wrong type
+		if fault := recover(); fault != nil { // from the meter, or from package jinja on some operands of the wrong type
 			err = fmt.Errorf("%v", fault)
 		}
 		if err != nil {
@@ -68,20 +73,24 @@ func (c *chatTemplate) render(messages []Message, generationPrompt bool) (text s
 		list[i].AsDict().Set("role", jinja.NewString(message.Role))
 		list[i].AsDict().Set("content", jinja.NewString(message.Content))
 	}
-	values := map[string]jinja.Value{
-		"messages":              jinja.NewList(list),
-		"add_generation_prompt": jinja.NewBool(generationPrompt),
-		"tools":                 jinja.None(),
-		"documents":             jinja.None(),
-		"strftime_now":          strftimeNow,
-		"unescape_separators":   unescapeSeparators,
+	variables := keywords{
+		"messages":                     jinja.NewList(list),
+		"add_generation_prompt":        jinja.NewBool(generationPrompt),
+		"tools":                        jinja.None(),
+		"documents":                    jinja.None(),
+		"strftime_now":                 strftimeNow,
+		"__filter_unescape_separators": unescapeSeparators,
 	}
 	for name, token := range c.tokens {
 		if token != "" {
-			values[name] = jinja.NewString(token)
+			variables[name] = jinja.NewString(token)
 		}
 	}
-	return template.RenderValues(values)
+	meter := newMeter(variables, c.work)
+	if text, err = template.RenderValues(variables); float64(len(text)) > meter.largest {
+		return "", errTemplateSize
+	}
+	return text, err
 }
 
 // fixedDate is a template's "now": 26 July 2024, which Llama 3's templates use
@@ -95,8 +104,8 @@ var fixedDate = map[string]string{
 var dateField = regexp.MustCompile(`%-?.`)
 
 var strftimeNow = jinja.NewCallable("strftime_now", func(args []jinja.Value, _ map[string]jinja.Value) (_ jinja.Value, err error) {
-	if len(args) != 1 || !args[0].IsString() {
-		return jinja.None(), errors.New("strftime_now takes one string")
+	if len(args) != 1 || !args[0].IsString() || len(args[0].AsString()) > 256 {
+		return jinja.None(), errors.New("strftime_now takes one short string")
 	}
 	date := dateField.ReplaceAllStringFunc(args[0].AsString(), func(field string) string {
 		if fixedDate[field] == "" {

@@ -98,6 +98,7 @@ func TestRealTemplatesEqualTransformers(t *testing.T) {
 			}
 		}
 		checkChatRows(t, k)
+		checkLargestChats(t, k)
 	}
 }
 

@@ -18,6 +18,12 @@ func newWordPiece(file *modelFile, v *vocabulary) (*wordPiece, error) {
 	if v.byteLevel {
 		return nil, unsupported("with ByteLevel, the model", "WordPiece")
 	}
+	if file.MaxInputCharsPerWord > maxWordCharacters {
+		return nil, overLimit("max_input_chars_per_word", maxWordCharacters)
+	}
+	if len(file.ContinuingSubwordPrefix) > maxAffix {
+		return nil, overLimit("the length of continuing_subword_prefix", maxAffix)
+	}
 	unknown := v.find(file.UnkToken)
 	if unknown == noToken {
 		return nil, fmt.Errorf("the unknown token %q is not in the vocabulary", file.UnkToken)

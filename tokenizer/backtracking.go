@@ -1,0 +1,78 @@
+package tokenizer
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const (
+	maxPatternBytes = 4096
+	maxRepeats      = 2    // without a bound, along one alternative
+	maxChoices      = 1024 // of other kinds, along one alternative
+)
+
+// Each of these follows its opening character.
+var (
+	characterClass = regexp.MustCompile(`(?s)^\^?\]?(?:\\c.|\\.|[^\]\\])*\]`)
+	escape         = regexp.MustCompile(`(?s)^(?:[pPx]\{[^}]*\}|c.|.)`)
+	repeatCount    = regexp.MustCompile(`^(\d+)(,?)(\d*)\}`)
+)
+
+// backtracking is the work of a pattern at one place in a text: about choices × length^repeats.
+type backtracking struct{ repeats, choices float64 }
+
+// checkBacktracking refuses a valid pattern whose matching can take exponential time, because a
+// match cannot be given up without changing the tokens.
+func checkBacktracking(expression string) error {
+	work, _ := measureAlternatives(expression, true)
+	if work.repeats > maxRepeats || work.choices > maxChoices {
+		return unsupported("for its nested or many repeats, the pattern", expression)
+	}
+	return nil
+}
+
+// measureAlternatives reads up to the end of a group, or of the whole pattern, and returns what follows.
+func measureAlternatives(text string, top bool) (worst backtracking, rest string) {
+	plain := backtracking{0, 1}
+	branch, last := plain, plain
+	for text != "" {
+		next, atom := text[0], plain
+		switch text = text[1:]; {
+		case next == ')' && !top:
+			return backtracking{max(worst.repeats, branch.repeats), worst.choices + branch.choices}, text
+		case next == '|' && top: // nothing follows that could fail and come back
+			worst, branch = backtracking{max(worst.repeats, branch.repeats), max(worst.choices, branch.choices)}, plain
+		case next == '|':
+			worst, branch = backtracking{max(worst.repeats, branch.repeats), worst.choices + branch.choices}, plain
+		case next == '(':
+			atom, text = measureAlternatives(strings.TrimPrefix(text, "?"), false)
+		case next == '[':
+			text = text[len(characterClass.FindString(text)):]
+		case next == '\\':
+			text = text[len(escape.FindString(text)):]
+		case next == '?':
+			branch.choices *= 2
+			text = strings.TrimPrefix(text, "?")
+		case next == '*' || next == '+' || next == '{' && repeatCount.MatchString(text):
+			most := 0
+			if count := repeatCount.FindStringSubmatch(text); next == '{' {
+				if most, _ = strconv.Atoi(count[3]); count[2] == "" {
+					most, _ = strconv.Atoi(count[1])
+				}
+				text = text[len(count[0]):]
+			}
+			if most > 0 {
+				branch.choices *= float64(most)
+			} else {
+				branch.repeats++
+			}
+			if last != plain {
+				branch.repeats = maxRepeats + 1
+			}
+			text = strings.TrimPrefix(text, "?")
+		}
+		branch, last = backtracking{branch.repeats + atom.repeats, branch.choices * atom.choices}, atom
+	}
+	return backtracking{max(worst.repeats, branch.repeats), max(worst.choices, branch.choices)}, ""
+}
