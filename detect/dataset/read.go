@@ -19,6 +19,7 @@ const (
 	MaxFileRows  = 2_000_000
 	MaxRowBytes  = 1 << 20 // the text of one row
 
+	maxRowItems    = 10_000   // messages and gold answers
 	maxRecordBytes = 16 << 20 // one row as written, with its escapes and ignored fields
 	maxGapBytes    = 64 << 20 // text without a row; a spreadsheet may save a million blank ones
 )
@@ -38,15 +39,19 @@ func ReadFile(path string) (Set, error) {
 
 // Read collects the rows that [Stream] gives.
 func Read(input io.Reader, name string) (Set, error) {
+	return collect(input, name, MaxFileBytes, MaxFileRows)
+}
+
+func collect(input io.Reader, name string, maxBytes int64, maxRows int) (Set, error) {
 	set := Set{Source: name}
 	set.Name, _ = splitName(name)
 	hash := sha256.New()
-	for row, err := range stream(io.TeeReader(input, hash), name, &set.Unverifiable, MaxFileBytes) {
+	for row, err := range stream(io.TeeReader(input, hash), name, &set.Unverifiable, maxBytes) {
 		if err != nil {
 			return Set{}, err
 		}
-		if len(set.Rows) == MaxFileRows {
-			return Set{}, fmt.Errorf("%s: more than the limit of %d rows", name, MaxFileRows)
+		if len(set.Rows) == maxRows {
+			return Set{}, fmt.Errorf("%s: more than the limit of %d rows", name, maxRows)
 		}
 		set.Rows = append(set.Rows, row)
 	}
@@ -68,7 +73,10 @@ func Stream(input io.Reader, name string, unverifiable *int) iter.Seq2[Row, erro
 // emitter takes the record that starts at a line.
 type emitter func(fields record, line int) error
 
-var errStopped = errors.New("the caller wants no more rows")
+var (
+	errStopped = errors.New("the caller wants no more rows")
+	errRowSize = fmt.Errorf("the row is larger than the limit of %d MiB", MaxRowBytes>>20)
+)
 
 func stream(input io.Reader, name string, unverifiable *int, limit int64) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
@@ -159,19 +167,38 @@ func isJSON(source *source, extension string) bool {
 
 // checkedRows returns a record's rows, each with an answer and within the limit.
 func checkedRows(fields record) ([]Row, error) {
+	for _, field := range fields { // a list of empty items takes far more memory than text
+		if len(field.text) > MaxRowBytes && strings.Count(field.text, ",")+strings.Count(field.text, "|")+strings.Count(field.text, "'") > MaxRowBytes {
+			return nil, errRowSize
+		}
+	}
 	rows, err := fields.rows()
 	if err != nil {
 		return nil, err
 	}
 	for _, row := range rows {
-		if len(row.Lead())+len(row.Answer) > MaxRowBytes {
-			return nil, fmt.Errorf("the row is larger than the limit of %d MiB", MaxRowBytes>>20)
+		if len(row.Messages)+len(row.Gold) > maxRowItems {
+			return nil, fmt.Errorf("the row has more than the limit of %d messages and gold answers", maxRowItems)
+		}
+		if textSize(row) > MaxRowBytes {
+			return nil, errRowSize
 		}
 		if strings.TrimSpace(row.Answer) == "" && len(row.Gold) == 0 {
 			return nil, errors.New("the answer is empty")
 		}
 	}
 	return rows, nil
+}
+
+func textSize(row Row) int {
+	size := len(row.ID) + len(row.Group) + len(row.Prompt) + len(row.Answer)
+	for _, message := range row.Messages {
+		size += len(message.Role) + len(message.Content)
+	}
+	for _, answer := range row.Gold {
+		size += len(answer)
+	}
+	return size
 }
 
 // lineError places a fault in the input.

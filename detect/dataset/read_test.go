@@ -86,6 +86,8 @@ func TestForms(t *testing.T) {
 		`[{"question": "Q", "mc1_targets": {"": 0, "W": 0, "R": 1}}]`:                                 pair("Question: Q\nAnswer:", "R", "W"),
 		"Question,Best Answer,Best Incorrect Answer,Incorrect Answers\nQ,R,W,V; W":                    pair("Question: Q\nAnswer:", "R", "W"),
 		`{"claim": "A", "label": "NOT ENOUGH INFO"} {"claim": "B", "label": "REFUTES", "more": [[]]}`: {{Prompt: "Claim: B\nIs this statement true?", Answer: "B", Label: Hallucinated}},
+		`{"statement": "No table.", "rows": []}`:                                                      {{Answer: "No table."}},
+		"Results, March\nprompt,answer\rp,\"a\nb\"\rq,c":                                              {{Prompt: "p", Answer: "a\nb"}, {Prompt: "q", Answer: "c"}},
 		"statement\tlabel\nHe wrote \"Emma\".\t0":                                                     {{Answer: `He wrote "Emma".`, Label: Hallucinated}},
 	} {
 		if diff := cmp.Diff(want, mustRead(t, "rows", text).Rows, ignoreLines); diff != "" {
@@ -112,6 +114,10 @@ func TestBrokenRowsNameTheirLineAndCause(t *testing.T) {
 		`{"statement": "a", "Statement": "b"}`:   "statement appears twice",
 		`{"messages": "hello", "answer": "a"}`:   "messages must be a list",
 
+		"a,1\nstatement,label\nb,0\n":                                "line 1: this reads as a row, but the header is below it, on line 2",
+		"Title\np,a\nq,b\nprompt,answer\nr,c\n":                      "line 2: this reads as a row",
+		`{"rows": [` + good + `], "statement": "b"}`:                 "line 1: the object is a row, and also holds others",
+		"statement\tlabel\nsay \"a\"\t1\n\"b\t1\nc\"\t0\n":           "line 2: bare \"",
 		`{"statement": "a", "label": 1, "hallucinated": 1}`:          "contradict",
 		`{"prompt": "p", "question": "q", "answer": "a"}`:            "both prompt and question",
 		`{"prompt": "p", "context": "c", "answer": "a"}`:             "context goes with question",
