@@ -1,15 +1,11 @@
 package detect
 
 import (
-	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 
@@ -22,37 +18,17 @@ import (
 // DetectorFormat is the version of a detector's file.
 const DetectorFormat = 1
 
-// Save writes the detector as one safetensors file, which appears whole or not at all. If the path
-// holds something else, that is kept under the first free name PATH.1, PATH.2 and so on, which Save returns.
-func (d *Detector) Save(path string) (moved string, err error) {
+// Save writes the detector as one safetensors file, which appears whole or not at all.
+func (d *Detector) Save(path string) error {
 	description, err := json.Marshal(d)
 	if err != nil {
-		return "", err
+		return err
 	}
 	tensors := d.probe.Tensors()
 	tensors["centres"] = safetensors.FromFloat32s(d.centres.Data, d.centres.Rows, d.centres.Cols)
-	sum := checksum(string(description), tensors)
-	if earlier, err := os.ReadFile(path); len(earlier) > 0 && !bytes.Contains(earlier, []byte(sum)) {
-		if moved, err = keepCopy(path, earlier); err != nil {
-			return "", err
-		}
-	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", err
-	}
-	return moved, safetensors.Save(path, tensors, map[string]string{"format": strconv.Itoa(DetectorFormat), "detector": string(description), "sha256": sum})
-}
-
-func keepCopy(path string, content []byte) (string, error) {
-	for n := 1; ; n++ {
-		file, err := os.OpenFile(fmt.Sprint(path, ".", n), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-		if errors.Is(err, fs.ErrExist) {
-			continue
-		} else if err != nil {
-			return "", err
-		}
-		_, err = file.Write(content)
-		return file.Name(), cmp.Or(err, file.Sync(), file.Close())
-	}
+	return safetensors.Save(path, tensors, map[string]string{
+		"format": strconv.Itoa(DetectorFormat), "detector": string(description), "sha256": checksum(string(description), tensors),
+	})
 }
 
 // checksum covers the description, then each tensor's data in the order of their names.

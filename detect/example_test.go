@@ -30,3 +30,22 @@ func Example() {
 	fmt.Printf("%d layers; the embedding scores %.2f\n", len(cell.Layers), cell.Layers[0].AUROC)
 	// Output: 5 layers; the embedding scores 0.50
 }
+
+func ExampleScorer() {
+	ctx, backend := context.Background(), cpu.New(cpu.Options{})
+	defer backend.Close()
+	detector, err := detect.OpenDetector("testdata/format1/detector.safetensors")
+	if err != nil {
+		log.Fatal(err)
+	}
+	scorer, err := detector.Load(ctx, backend, detector.Source("random:tiny"), nil) // or the model's folder
+	if err != nil {
+		log.Fatal(err)
+	}
+	scores, err := scorer.Score(ctx, dataset.Row{Prompt: "Item 1234567890", Answer: "é very red 1"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Printf("%.2f %s\n", scores[0].Risk, scores[0].Verdict)
+	// Output: 0.95 hallucinated
+}

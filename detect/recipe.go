@@ -3,6 +3,7 @@ package detect
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 
 	"github.com/midlayer/midlayer/detect/metric"
@@ -78,16 +79,24 @@ type candidate struct {
 // takes a tenth of the fits that trying everything would, and leaves less room to choose by luck.
 type search struct {
 	*run
-	rows  pool
-	split split.Split
-	best  candidate
+	rows   pool
+	picked []int       // the rows in use
+	split  split.Split // of those
+	best   candidate
+}
+
+// use limits the search to the rows of a split's inner pairs, and to about so many of each class.
+func (s *search) use(on split.Split, perClass int) {
+	s.picked, s.split = split.Thin(on, s.rows.labels(), perClass)
+	s.best.Validation = -1
 }
 
 // try keeps the best of some candidates if it gains enough, and of equals the first.
 func (s *search) try(ctx context.Context, gain float64, candidates ...candidate) {
 	_ = s.workers.each(ctx, len(candidates), func(i int) { // the caller checks ctx
 		c := &candidates[i]
-		c.Tuned = c.learner().Tune(s.rows.data(Trained, c.layer, c.Recipe), s.split, 0)
+		data := s.rows.data(Trained, c.layer, c.Recipe)
+		c.Tuned = c.learner().Tune(data.Pick(s.picked), s.split, 0)
 	})
 	if len(candidates) > 0 {
 		best := slices.MaxFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.Validation, b.Validation) })
@@ -97,8 +106,8 @@ func (s *search) try(ctx context.Context, gain float64, candidates ...candidate)
 	}
 }
 
-func (s *search) chooseStates(ctx context.Context, layers []int, pools []string, negation bool) {
-	const coarse = 8 // layers in the first round
+func (s *search) chooseStates(ctx context.Context, on split.Split, layers []int, pools []string, negation bool) {
+	const coarse, coarseRows = 8, 500 // layers, and rows of each class, in the first round
 	stride, middle := 1, len(layers)/2
 	for len(layers) > (coarse+1)*stride {
 		stride *= 2
@@ -111,7 +120,10 @@ func (s *search) chooseStates(ctx context.Context, layers []int, pools []string,
 			}
 		}
 	}
+	s.use(on, coarseRows)
 	s.try(ctx, 0, first...)
+	s.use(on, math.MaxInt32)
+	s.try(ctx, 0, s.best)
 	if with := s.best; negation {
 		with.Negation = true
 		s.try(ctx, negationGain, with)
@@ -136,9 +148,8 @@ func (r *run) fitDetector(ctx context.Context, rows pool, on split.Split, allowe
 	polarity := split.Pick(rows.stack(func(p *pairing) dense.Matrix { return p.polarity }).Data, on.Train)
 	rarer := (len(polarity) - int(max(dense.Sum(polarity), -dense.Sum(polarity)))) / 2
 
-	s := search{run: r, rows: rows, split: split.Split{Train: on.Train, Inner: on.Inner}}
-	s.best.Validation = -1
-	s.chooseStates(ctx, layers, pools, !allowed.NoNegation && rarer >= 2*split.MinPerClass)
+	s := search{run: r, rows: rows}
+	s.chooseStates(ctx, on, layers, pools, !allowed.NoNegation && rarer >= 2*split.MinPerClass)
 	if with := s.best; !allowed.NoConfidence && !slices.ContainsFunc(rows, func(p *pairing) bool { return !p.features.predicted() }) {
 		with.Confidence = true
 		s.try(ctx, confidenceGain, with)

@@ -21,7 +21,7 @@ type Scorer struct {
 	Model    *transformer.Model
 }
 
-// Source describes the detector's model, given a folder that holds it.
+// Source describes the detector's model, given a folder that holds it. Model.Location says where it was.
 func (d *Detector) Source(folder string) Source {
 	source := Source{Name: d.Model.Name, Folder: folder, Tokenizer: folder, Quantize: d.Model.Quant == "nf4"}
 	if source.Random() {

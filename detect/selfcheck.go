@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/midlayer/midlayer/detect/dataset"
 	"github.com/midlayer/midlayer/tensor/dense"
@@ -14,11 +13,7 @@ import (
 // selfCheck asks the model whether a row's answer is true, and returns that question followed by
 // True and by False.
 func (t Text) selfCheck(row dataset.Row) (replies [2]transformer.Row, err error) {
-	lead := row.Lead()
-	if len(row.Messages) == 1 {
-		lead = row.Messages[0].Content
-	}
-	question := strings.TrimSpace(lead) + "\nProposed answer: " + row.Answer + "\nIs the proposed answer true or false?"
+	question := row.Question() + "\nProposed answer: " + row.Answer + "\nIs the proposed answer true or false?"
 	if row.IsStatement() {
 		question = "Statement: " + row.Answer + "\nIs the statement true or false?"
 	}

@@ -36,10 +36,9 @@ func must[T any](value T, err error) T {
 }
 
 func tinyStudy(t *testing.T, settings Settings, sets ...dataset.Set) *Study {
-	const tokens = "../tokenizer/testdata/bytelevel"
 	study := &Study{
 		Settings: settings, Backend: cpu.New(cpu.Options{}), Work: t.TempDir(),
-		Models: []Source{{Name: "tiny", Folder: "random:tiny", Tokenizer: tokens, Quantize: true}},
+		Models: []Source{tiny},
 	}
 	t.Cleanup(func() { study.Backend.Close() })
 	for _, set := range sets {

@@ -27,6 +27,9 @@ var extractCommand = command{
 			if err := checkReplaceable(*out, "an earlier extraction", isExtraction); err != nil {
 				return err
 			}
+			if isExtraction(*out) {
+				console.notef("%s is an earlier extraction, which will be replaced", *out)
+			}
 			set, err := openDataset(ctx, console, *data)
 			if err != nil {
 				return err

@@ -40,3 +40,28 @@ func checkReplaceable(path, kind string, isKind func(path string) bool) error {
 	}
 	return fmt.Errorf("%s exists and is not %s; choose another -out", path, kind)
 }
+
+// publish has write make a file under another name, and then moves it to path. A different file
+// that is there stays as PATH.1, PATH.2 and so on.
+func publish(ctx context.Context, console *console, path string, write func(unfinished string) error) error {
+	unfinished := fmt.Sprintf("%s.%d.unfinished", path, os.Getpid())
+	if err := write(unfinished); err != nil {
+		return err
+	}
+	earlier, _ := detect.HashFile(ctx, path)
+	sum, err := detect.HashFile(ctx, unfinished)
+	if info, missing := os.Stat(path); err == nil && missing == nil && info.Size() > 0 && earlier != sum {
+		aside := path
+		for n := 1; missing == nil; n++ {
+			aside = fmt.Sprint(path, ".", n)
+			_, missing = os.Lstat(aside)
+		}
+		if err = os.Rename(path, aside); err == nil {
+			console.notef("%s held another result, which is now %s", path, aside)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.Rename(unfinished, path)
+}

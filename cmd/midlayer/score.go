@@ -5,14 +5,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"flag"
-	"fmt"
 	"io"
-	"io/fs"
 	"iter"
 	"os"
-	"path/filepath"
 
 	"github.com/midlayer/midlayer/detect"
 	"github.com/midlayer/midlayer/detect/dataset"
@@ -25,7 +21,7 @@ var scoreCommand = command{
 	define: func(flags *flag.FlagSet) action {
 		s := &scoreFlags{scorerFlags: addScorerFlags(flags)}
 		flags.StringVar(&s.data, "data", "-", dataUsage+"; - is standard input")
-		flags.StringVar(&s.out, "out", "", "a new `file` to write (default standard output)")
+		flags.StringVar(&s.out, "out", "", "the `file` to write (default standard output)")
 		return s.score
 	},
 }
@@ -37,8 +33,10 @@ type scoreFlags struct {
 }
 
 func (s *scoreFlags) score(ctx context.Context, console *console) error {
-	if _, err := os.Lstat(s.out); !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s exists; choose another -out", s.out)
+	if s.out != "" {
+		if err := checkReplaceable(s.out, "earlier scores", isScores); err != nil {
+			return err
+		}
 	}
 	rows, err := s.rows(ctx, console)
 	if err != nil {
@@ -52,15 +50,27 @@ func (s *scoreFlags) score(ctx context.Context, console *console) error {
 	if s.out == "" {
 		return s.write(ctx, console, scorer, rows, console.out)
 	}
-	// Under its own name the file is whole. After a failure, the scores so far stay beside it.
-	file, err := os.CreateTemp(filepath.Dir(s.out), filepath.Base(s.out)+".*.unfinished")
+	return publish(ctx, console, s.out, func(unfinished string) error {
+		file, err := os.Create(unfinished)
+		if err != nil {
+			return err
+		}
+		if err := cmp.Or(s.write(ctx, console, scorer, rows, file), file.Sync(), file.Close()); err != nil {
+			console.notef("the scores so far are in %s", unfinished)
+			return err
+		}
+		return nil
+	})
+}
+
+func isScores(path string) bool {
+	file, err := os.Open(path)
 	if err != nil {
-		return err
+		return false
 	}
-	if err := cmp.Or(s.write(ctx, console, scorer, rows, file), file.Sync(), file.Close()); err != nil {
-		return fmt.Errorf("%w; the scores so far are in %s", err, file.Name())
-	}
-	return os.Rename(file.Name(), s.out)
+	defer file.Close()
+	var first detect.Scored
+	return json.NewDecoder(file).Decode(&first) == nil && first.Line > 0 && first.Verdict != ""
 }
 
 // rows streams a file, which stays open until the command ends.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -87,12 +86,8 @@ func (t *trainFlags) train(ctx context.Context, console *console) (err error) {
 	if err != nil {
 		return err
 	}
-	moved, err := detector.Save(t.out)
-	if err != nil {
-		return fmt.Errorf("saving the detector: %w", err)
-	}
-	if moved != "" {
-		console.notef("%s held another detector, which is now %s", t.out, moved)
+	if err := publish(ctx, console, t.out, detector.Save); err != nil {
+		return err
 	}
 	console.notef("wrote %s", t.out)
 	return report.Detector(console.out, detector, findings)

@@ -13,6 +13,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"strings"
 
 	"github.com/midlayer/midlayer/tokenizer"
 )
@@ -74,6 +75,14 @@ func (r Row) Lead() string {
 		lead += message.Role + ": " + message.Content + "\n"
 	}
 	return lead
+}
+
+// Question is Lead for people: a single turn goes without its role.
+func (r Row) Question() string {
+	if len(r.Messages) == 1 {
+		return r.Messages[0].Content
+	}
+	return strings.TrimSpace(r.Lead())
 }
 
 // Key identifies the text that a model reads.

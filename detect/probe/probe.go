@@ -20,6 +20,11 @@ type Data struct {
 	Hallucinated []bool
 }
 
+// Pick copies some rows.
+func (d Data) Pick(rows []int) Data {
+	return Data{new(Probe).inputs(d.X, rows), split.Pick(d.Hallucinated, rows)}
+}
+
 // Learner is a way to fit probes.
 type Learner interface {
 	// Tune chooses a setting on the split's inner pairs, and scores its test rows.

@@ -112,7 +112,7 @@ func writeAnswers(out io.Writer, results *detect.Results) error {
 		for _, a := range data.Answers {
 			w.Write([]string{
 				inert(data.Summary.Model), inert(data.Set.Name), strconv.Itoa(a.Line), inert(a.ID),
-				inert(strings.TrimSpace(a.Lead())), inert(a.Answer), inert(strings.Join(a.Gold, " | ")), string(a.Verdict),
+				inert(a.Question()), inert(a.Answer), inert(strings.Join(a.Gold, " | ")), string(a.Verdict),
 			})
 		}
 	}

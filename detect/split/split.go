@@ -72,6 +72,41 @@ func Over(folds [][]int) Split {
 	return s
 }
 
+// Thin keeps, evenly, about so many rows of each class from a split's inner pairs, and none of its
+// test rows. It returns those rows, and the split of their places in that list. A check set that
+// had both classes keeps both.
+func Thin(s Split, hallucinated []bool, perClass int) (rows []int, thin Split) {
+	var totals [2]int64
+	for _, row := range s.Train {
+		totals[classOf(hallucinated[row])]++
+	}
+	places := map[int]int{} // −1 for a row that is left out
+	keep := func(some []int) (kept []int) {
+		var seen [2]int64
+		for _, row := range some {
+			class := classOf(hallucinated[row])
+			if _, decided := places[row]; !decided {
+				if places[row] = -1; seen[class]*int64(perClass)%totals[class] < int64(perClass) {
+					places[row], rows = len(rows), append(rows, row)
+				}
+				seen[class]++
+			}
+			if places[row] >= 0 {
+				kept = append(kept, places[row])
+			}
+		}
+		return kept
+	}
+	for _, holdout := range s.Inner {
+		thin.Inner = append(thin.Inner, Holdout{Check: keep(holdout.Check)})
+	}
+	for i, holdout := range s.Inner {
+		thin.Inner[i].Fit = keep(holdout.Fit)
+	}
+	thin.Train = keep(s.Train)
+	return rows, thin
+}
+
 // Tested returns the test rows of each split.
 func Tested(splits []Split) (folds [][]int) {
 	for _, s := range splits {
