@@ -21,6 +21,7 @@ var commands = []command{
 	runCommand,
 	trainCommand,
 	scoreCommand,
+	serveCommand,
 	verifyCommand,
 	mergeCommand,
 	extractCommand,
