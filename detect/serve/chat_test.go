@@ -50,6 +50,9 @@ func checkRisks(t *testing.T, detector *detect.Detector, source detect.Source) {
 func TestRiskIsThatOfScoringAfterwards(t *testing.T) { checkRisks(t, tinyDetector(), tiny) }
 
 func TestChatOnTheSimulator(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the simulator is slow under the race detector")
+	}
 	const fields = `"max_tokens": 4, "temperature": 0`
 	got := startWith(t, tinyDetector(), tiny, must(devices.Open("sim", devices.Options{})), Options{CacheTokens: 64}).chat("Hi", fields)
 	want := start(t, Options{}).chat("Hi", fields)
