@@ -45,6 +45,7 @@ const (
 	groups     = block / 8
 	groupBytes = blockBytes / groups
 	steps      = 4
+	blockSteps = groups * steps
 	stepBytes  = 4 * panel
 	tokenBytes = 2 * block
 )

@@ -104,6 +104,14 @@ func (x *x86) registers(count int) []reg.VecVirtual {
 
 func (x *x86) zero(v reg.VecVirtual) { x.VXORPS(v, v, v) }
 
+func (x *x86) zeros(count int) []reg.VecVirtual {
+	all := x.registers(count)
+	for _, v := range all {
+		x.zero(v)
+	}
+	return all
+}
+
 func (x *x86) label(purpose string) string {
 	x.labels++
 	return fmt.Sprint(purpose, x.labels)
@@ -129,6 +137,17 @@ func (x *x86) fetch(from Mem) reg.VecVirtual {
 	v := x.register()
 	x.VMOVUPS(from, v)
 	return v
+}
+
+// fetchRow loads consecutive vectors, and putRow stores them.
+func (x *x86) fetchRow(from Mem, count int) []reg.VecVirtual {
+	return tabulate(count, func(i int) reg.VecVirtual { return x.fetch(from.Offset(i * x.size())) })
+}
+
+func (x *x86) putRow(to Mem, row []reg.VecVirtual) {
+	for i, v := range row {
+		x.VMOVUPS(v, to.Offset(i*x.size()))
+	}
 }
 
 func (x *x86) broadcast(from Mem) reg.VecVirtual {

@@ -14,64 +14,71 @@ import (
 // of weights. An input plus a level fits int16, and int32 totals wrap and unwrap, so the result is
 // the plain kernel's to the bit.
 
-// Of every crossSpan steps, three pairs cross and two steps stay plain, which balances the pipes.
-const crossSpan = 8
+// A pair of crossed steps and a plain one load both kinds of pipe equally. A block is ten such
+// threes and a last pair.
+const crossSpan = 3
+
+// crossedTallest leaves registers for three steps of weights and for the sums that cross.
+const crossedTallest = 10
 
 // crosses reports whether a step is the first of a pair.
-func crosses(step int) bool { return step%crossSpan == 0 || step%crossSpan == 2 || step%crossSpan == 5 }
+func crosses(step int) bool { return step%crossSpan == 0 }
 
-func (k nf4Kernel) accumulateCrossed(totals []reg.VecVirtual, a0, a1 reg.VecVirtual, w0, w1 []reg.VecVirtual) {
-	for i := range w0 {
-		left, right := k.register(), k.register()
-		k.VPADDW(a0, w1[i], left)
-		k.VPADDW(a1, w0[i], right)
-		k.accumulate(totals[i], left, right)
+// cross multiplies a pair of steps and, if weights has three, a plain one. The pipes stay full only
+// if the two kinds alternate token by token.
+func (x *x86) cross(totals []reg.VecVirtual, pair func(token, step int) reg.VecVirtual, weights [][]reg.VecVirtual) {
+	count := len(weights[0])
+	for token := range len(totals) / count {
+		a0, a1 := pair(token, 0), pair(token, 1)
+		for i := range count {
+			left, right := x.register(), x.register()
+			x.VPADDW(a0, weights[1][i], left)
+			x.VPADDW(a1, weights[0][i], right)
+			x.accumulate(totals[token*count+i], left, right)
+		}
+		if len(weights) == crossSpan {
+			x.accumulateRow(totals[token*count:], pair(token, 2), weights[2])
+		}
 	}
 }
 
-// inputCorrection returns Σ a₀a₁ over a block of inputs, in every lane.
+// inputCorrection returns Σ a₀a₁ over the halves of a block of inputs, in every lane.
 func (x *x86) inputCorrection(halves ...reg.VecVirtual) reg.VecVirtual {
-	var lanes uint32
-	for step := range x.width {
-		if crosses(step) {
-			lanes |= 1 << step
+	sum := x.zeros(1)[0]
+	for i, half := range halves {
+		var lanes uint32
+		for lane := range x.width {
+			if crosses(i*x.width + lane) {
+				lanes |= 1 << lane
+			}
 		}
-	}
-	firsts, sum := x.K(), x.register()
-	x.KMOVW(x.table([]uint32{lanes}), firsts)
-	x.zero(sum)
-	for _, half := range halves {
-		next := x.register()
-		x.VALIGND(U8(1), half, half, next)
+		firsts, next := x.K(), x.register()
+		x.KMOVW(x.table([]uint32{lanes}), firsts)
+		x.VALIGND(U8(1), half, halves[1], next)
 		x.VPDPWSSD(half, next, firsts, sum)
 	}
 	return x.across(addInts, sum).(reg.VecVirtual)
 }
 
-// correctLevels stores −Σ w₀w₁ for each output of the block on the stack.
-func (k nf4Kernel) correctLevels() {
-	for i := range k.vectors() {
-		levels := func(step int) Mem { return at(k.scratch, scratchLevels+step*stepBytes+i*k.size()) }
-		total := k.zeros(1)[0]
-		for step := range groups * steps {
-			if crosses(step) {
-				products := k.fetch(levels(step))
-				k.VPMADDWD(levels(step+1), products, products)
-				k.VPSUBD(products, total, total)
-			}
+// correctLevels subtracts Σ w₀w₁ over a block of levels from each output's total.
+func (x *x86) correctLevels(totals []reg.VecVirtual, levels Mem) {
+	for step := 0; step < blockSteps; step += crossSpan {
+		for i, total := range totals {
+			products := x.fetch(levels.Offset(step*stepBytes + i*x.size()))
+			x.VPMADDWD(levels.Offset((step+1)*stepBytes+i*x.size()), products, products)
+			x.VPSUBD(products, total, total)
 		}
-		k.VMOVUPS(total, at(k.scratch, scratchCorrections+i*k.size()))
 	}
 }
 
-// corrections returns the values that a tile's totals start from.
-func (k nf4Kernel) corrections(height int) (totals []reg.VecVirtual) {
-	ofLevels := tabulate(k.vectors(), func(i int) reg.VecVirtual { return k.fetch(at(k.scratch, scratchCorrections+i*k.size())) })
+// corrected returns the values that a tile's totals start from.
+func (x *x86) corrected(height int, notes reg.Register, corrections Mem) (totals []reg.VecVirtual) {
+	ofLevels := x.fetchRow(corrections, x.vectors())
 	for token := range height {
-		ofInputs := k.broadcast(at(k.notes, noteBytes*token+noteCorrection))
+		ofInputs := x.broadcast(at(notes, noteBytes*token+noteCorrection))
 		for _, correction := range ofLevels {
-			total := k.register()
-			k.VPSUBD(ofInputs, correction, total)
+			total := x.register()
+			x.VPSUBD(ofInputs, correction, total)
 			totals = append(totals, total)
 		}
 	}

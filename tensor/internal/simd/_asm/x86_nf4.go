@@ -22,7 +22,7 @@ func (x *x86) quantize() {
 		order = x.fetch(x.table(tabulate(32, inputByte)))
 	}
 	x.repeat(x.length("src"), block, func() {
-		values := tabulate(block/x.width, func(i int) reg.VecVirtual { return x.fetch(at(src, i*x.size())) })
+		values := x.fetchRow(at(src, 0), block/x.width)
 		peak := peakOf(x, values)
 		x.VMOVSS(x.apply(multiply, peak, unit).(reg.VecVirtual).AsX(), at(notes, 0))
 		factor := x.apply(divide, limit, peak)
@@ -60,7 +60,7 @@ type nf4Kernel struct {
 // productNF4 expands codes in registers for a few tokens, and once onto the stack for more.
 func (x *x86) productNF4() {
 	k := nf4Kernel{x, x.base("inputs"), x.base("notes"), x.base("codes"), x.base("scaleCodes"), x.number("format"), x.GP64()}
-	x.LEAQ(x.AllocLocal(scratchLevels+groups*steps*stepBytes+64).Offset(63), k.scratch)
+	x.LEAQ(x.AllocLocal(scratchLevels+blockSteps*stepBytes+64).Offset(63), k.scratch)
 	x.ANDQ(I8(-64), k.scratch)
 	eachBlock := func(body func(sums reg.Register)) {
 		x.repeat(x.length("scaleCodes"), panel, func() {
@@ -84,9 +84,11 @@ func (x *x86) productNF4() {
 			x.VMOVUPS(v, at(levels, scratchLevels+step*stepBytes+vector*x.size()))
 		}, func() { x.advance(levels, steps*stepBytes) })
 		if x.crossed {
-			k.correctLevels()
+			corrections := k.zeros(k.vectors())
+			k.correctLevels(corrections, at(k.scratch, scratchLevels))
+			k.putRow(at(k.scratch, scratchCorrections), corrections)
 		}
-		x.tiles(x.number("tokens"), x.tallest(), func(height int) {
+		x.tiles(x.number("tokens"), x.intTallest(), func(height int) {
 			x.strips(height, func(first, count int) { k.tile(sums, height, first, count) })
 			k.pass(sums, height)
 		})
@@ -210,25 +212,6 @@ func (k nf4Kernel) expander() func(codes reg.VecVirtual, use func(step int, leve
 	}
 }
 
-// accumulate adds the products of pairs of int16 to sum.
-func (k nf4Kernel) accumulate(sum, a, b reg.VecVirtual) {
-	if k.vnni {
-		k.VPDPWSSD(a, b, sum)
-		return
-	}
-	products := k.register()
-	k.VPMADDWD(a, b, products)
-	k.VPADDD(products, sum, sum)
-}
-
-func (k nf4Kernel) zeros(count int) []reg.VecVirtual {
-	all := k.registers(count)
-	for _, v := range all {
-		k.zero(v)
-	}
-	return all
-}
-
 // direct multiplies a block straight from its codes.
 func (k nf4Kernel) direct(sums reg.Register, tokens int) {
 	// Separate sums for odd and even steps hide the latency of VPDPWSSD.
@@ -251,53 +234,18 @@ func (k nf4Kernel) direct(sums reg.Register, tokens int) {
 
 // tile multiplies some vectors of a block from its levels on the stack.
 func (k nf4Kernel) tile(sums reg.Register, height, first, count int) {
-	inputs, levels, ahead := k.duplicate(k.inputs), k.duplicate(k.scratch), k.duplicate(k.inputs)
-	weights := func(step int) []reg.VecVirtual {
-		return tabulate(count, func(i int) reg.VecVirtual {
-			return k.fetch(at(levels, scratchLevels+step*stepBytes+(first+i)*k.size()))
-		})
-	}
-	pair := func(token, step int) reg.VecVirtual { return k.broadcast(at(inputs, token*tokenBytes+4*step)) }
-	var totals []reg.VecVirtual
-	span := steps
-	if k.crossed {
-		totals, span = k.corrections(height), crossSpan
-	} else {
-		totals = k.zeros(height * count)
-	}
-	k.repeatTimes(groups*steps/span, func() {
-		if share := height * 4 * span; first == 0 && height == k.tallest() {
-			for line := 0; line < share; line += 64 {
-				k.PREFETCHT0(at(ahead, height*tokenBytes+line))
-			}
-			k.advance(ahead, share)
+	totals, ahead := k.startTotals(height, count, k.notes, at(k.scratch, scratchCorrections)), k.duplicate(k.inputs)
+	k.multiplyBlock(totals, height, k.duplicate(k.inputs), at(k.duplicate(k.scratch), scratchLevels+first*k.size()), func(turns int) {
+		if first == 0 && height == k.intTallest() {
+			k.prefetchOn(at(ahead, height*tokenBytes), height*tokenBytes/turns)
 		}
-		for step := 0; step < span; step++ {
-			these := weights(step)
-			if k.crossed && crosses(step) {
-				next := weights(step + 1)
-				for token := range height {
-					k.accumulateCrossed(totals[token*count:], pair(token, step), pair(token, step+1), these, next)
-				}
-				step++
-				continue
-			}
-			for token := range height {
-				input := pair(token, step)
-				for i, weight := range these {
-					k.accumulate(totals[token*count+i], weight, input)
-				}
-			}
-		}
-		k.advance(inputs, 4*span)
-		k.advance(levels, span*stepBytes)
 	})
 	k.finish(sums, totals, first, count)
 }
 
 // finish scales a block's integer totals, count vectors for each token, and adds them to sums.
 func (k nf4Kernel) finish(sums reg.Register, totals []reg.VecVirtual, first, count int) {
-	scales := tabulate(count, func(i int) reg.VecVirtual { return k.fetch(at(k.scratch, (first+i)*k.size())) })
+	scales := k.fetchRow(at(k.scratch, first*k.size()), count)
 	for token := range len(totals) / count {
 		inputScale := k.broadcast(at(k.notes, noteBytes*token))
 		for i, total := range totals[token*count:][:count] {
