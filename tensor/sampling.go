@@ -13,6 +13,13 @@ type Sampling struct {
 	TopP        float32 // in (0, 1]; 1 keeps all
 }
 
+// Drawer is a [Backend] that has a quicker way to tokens when nobody needs their logits.
+type Drawer interface {
+	// Draw gives the tokens that MatMul of src and head into logits would, followed by Sample with
+	// a setting for each row. It leaves src and logits undefined.
+	Draw(dst, logits, src Tensor, head Linear, keys Tensor, samplings []Sampling)
+}
+
 // Uniform returns the number in (0, 1) that a random key gives a token.
 func Uniform(key [2]int32, token int) float32 {
 	bits := scramble(scramble(uint32(token)^uint32(key[0])) + uint32(key[1]))

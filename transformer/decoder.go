@@ -66,6 +66,18 @@ func (m *Model) predict(logits, residual, normed tensor.Tensor) {
 	m.backend.MatMul(logits, normed, m.head, tensor.Store)
 }
 
+// drawAtOnce does the work of predict and Sample, and leaves logits undefined. It reports false, and
+// does nothing, on a device that has no quicker way.
+func (m *Model) drawAtOnce(tokens, logits, residual, normed, keys tensor.Tensor, samplings []tensor.Sampling) bool {
+	drawer, offered := m.backend.(tensor.Drawer)
+	if offered {
+		normed = normed.Slice(0, residual.Rows)
+		m.backend.Norm(normed, residual, m.finalNorm)
+		drawer.Draw(tokens, logits, normed, m.head, keys, samplings)
+	}
+	return offered
+}
+
 // newChunk returns the working tensors for up to size tokens, without a residual or a plan.
 func (m *Model) newChunk(arena *scratch.Arena, size int) chunk {
 	config := &m.Config

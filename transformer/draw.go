@@ -17,6 +17,8 @@ type headDraws struct {
 	tokens  []int32
 	scores  []float32 // a log-probability and an entropy for each
 
+	samplings []tensor.Sampling // for each draw
+
 	rowsTensor, keysTensor, tokensTensor, scoresTensor, gathered, logits tensor.Tensor
 }
 
@@ -48,6 +50,7 @@ func (b *Batcher) uploadDraws() {
 	h := &b.head
 	clear(h.draws)
 	h.draws, h.rows, h.keys, h.inPlace = h.draws[:0], h.rows[:0], h.keys[:0], true
+	h.samplings = h.samplings[:0]
 	mixed := false
 	for i, t := range b.running[:len(b.ends)] {
 		if !t.closing {
@@ -64,6 +67,7 @@ func (b *Batcher) uploadDraws() {
 			key, row := d.drawKey(sample), b.ends[d.index]
 			h.inPlace = h.inPlace && int(row) == len(h.rows)
 			h.rows, h.keys = append(h.rows, row), append(h.keys, int32(key), int32(key>>32))
+			h.samplings = append(h.samplings, d.Sampling)
 		}
 	}
 	if count := len(h.rows); count > 0 {
@@ -86,6 +90,9 @@ func (b *Batcher) draw(c *chunk) error {
 	}
 	for from, to := range pieces(0, count, h.logits.Rows) {
 		logits := h.logits.Slice(0, to-from)
+		if !b.hooks.LogProbs && b.model.drawAtOnce(h.tokensTensor.Slice(from, to), logits, residual.Slice(from, to), b.chunk.normed, h.keysTensor.Slice(from, to), h.samplings[from:to]) {
+			continue
+		}
 		b.model.predict(logits, residual.Slice(from, to), b.chunk.normed)
 		h.sample(backend, logits, from)
 		if b.hooks.LogProbs {

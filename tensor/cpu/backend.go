@@ -40,10 +40,14 @@ type Backend struct {
 		pool     poolJob
 		logProbs logProbsJob
 		sample   sampleJob
+		draw     drawJob
 	}
 }
 
-var _ tensor.Backend = (*Backend)(nil)
+var (
+	_ tensor.Backend = (*Backend)(nil)
+	_ tensor.Drawer  = (*Backend)(nil)
+)
 
 // New starts a backend with the fastest kernels that the processor can run. Close ends its threads.
 func New(options Options) *Backend { return newBackend(options, simd.Available()[0]) }

@@ -146,6 +146,35 @@ func BenchmarkSample(b *testing.B) {
 	}
 }
 
+// BenchmarkDraw takes rows through Qwen2.5-0.5B's output head to tokens, at once and in two operations.
+func BenchmarkDraw(b *testing.B) {
+	const vocabulary, width = 151936, 896
+	head, sampling := tensortest.RandomDense(safetensors.BF16, vocabulary, width, 1), tensor.Sampling{Temperature: 0.7, TopP: 0.95}
+	for _, rows := range []int{leastScreened, 40, 240} {
+		b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
+			c := newDrawCase(startBest(b), tensor.Part{Dense: head}, normal(rows*width))
+			tokens, samplings := must(c.New(tensor.Int32, rows, 1)), slices.Repeat([]tensor.Sampling{sampling}, rows)
+			for name, draw := range map[string]func(){
+				"screened": func() { c.Draw(tokens, c.logits, c.src, c.head, c.keys, samplings) },
+				"exact": func() {
+					c.MatMul(c.logits, c.src, c.head, tensor.Store)
+					c.Sample(tokens, c.logits, c.keys, sampling)
+				},
+			} {
+				b.Run(name, func(b *testing.B) {
+					c.Write(c.src, c.inputs)
+					draw()
+					for b.Loop() {
+						c.Write(c.src, c.inputs)
+						draw()
+					}
+					b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*rows), "µs/row")
+				})
+			}
+		})
+	}
+}
+
 // BenchmarkModel times whole models through their public calls. Streams count their prefill and sampling.
 func BenchmarkModel(b *testing.B) {
 	texts := func(count, length int) (texts [][]int32) {

@@ -18,6 +18,11 @@ type linear struct {
 	quantized       bool
 	panels          []panel // gate and up alternate
 	segments        []segment
+
+	// Of a plain dense layer, which a rough product can stand in for:
+	plain    bool
+	measured bool
+	longest  float64 // the greatest length of one output's weights
 }
 
 // panel is the weights of up to simd.Panel outputs, transposed so that a vector runs across them.
@@ -46,6 +51,7 @@ func (b *Backend) NewLinear(spec tensor.LinearSpec) (tensor.Linear, error) {
 	}
 	l := &linear{outputs: spec.Outputs(), activation: spec.Activation, quantized: spec.Quantized()}
 	_, l.inputs = spec.Shape()
+	l.plain = !l.quantized && l.activation == tensor.Identity && len(spec.Parts) == 1 && spec.Parts[0].Bias == nil
 	size, panels := 0, 0
 	for _, part := range spec.Parts {
 		rows, _ := part.Shape()

@@ -53,49 +53,72 @@ func (b *Backend) Sample(dst, logits, keys tensor.Tensor, sampling tensor.Sampli
 
 func (j *sampleJob) run(w *worker, from, to int) {
 	for row := from; row < to; row++ {
-		j.dst[row] = int32(j.draw(w, j.logits.row(row), [2]int32(j.keys[2*row:])))
+		j.dst[row] = int32(w.draw(j.logits.row(row), [2]int32(j.keys[2*row:]), j.Sampling))
 	}
 }
 
 // draw needs no sorting. The defined draw is the kept token with the largest weight / −ln u. So it
 // finds that token among all and asks whether TopP keeps it; if not, only larger logits remain.
-func (j *sampleJob) draw(w *worker, logits []float32, key [2]int32) int {
+func (w *worker) draw(logits []float32, key [2]int32, sampling tensor.Sampling) int {
 	largest := w.Largest(logits)
 	if !(largest > negativeInfinity) {
 		return -1
 	}
 	top := w.NextAbove(logits, 0, justBelow(largest))
-	if j.Temperature == 0 {
+	if sampling.Temperature == 0 {
 		return top
 	}
-	weights := w.buffer(0, len(logits))
-	total, _ := w.Exp(weights, logits, largest, min(1/j.Temperature, math.MaxFloat32))
 	floor := negativeInfinity // the logits of kept tokens exceed it
-	if j.TopK > 0 && j.TopK < len(logits) {
-		floor = justBelow(w.kthLargest(logits, j.TopK))
-		total = w.SumAbove(weights, logits, floor)
+	cut := sampling.TopK > 0 && sampling.TopK < len(logits)
+	if cut {
+		floor = justBelow(w.kthLargest(logits, sampling.TopK))
 	}
-
-	// As −ln u ≥ 1 − u, a token's odds bound its score, and few tokens need the logarithm.
-	const margin = 1 - 1e-6
-	odds := w.buffer(1, len(logits))
-	w.Odds(odds, weights, key)
-	score := func(token int) float64 {
-		return float64(weights[token]) / -math.Log(float64(tensor.Uniform(key, token)))
+	r := w.newRace(logits, key, largest, sampling)
+	if cut {
+		r.total = w.SumAbove(r.weights, logits, floor)
 	}
 	for {
-		winner, best := top, score(top)
-		for token := -1; ; {
-			if token = w.NextAbove(odds, token+1, float32(best*margin)); token == len(odds) {
-				break
-			}
-			if logits[token] > floor && score(token) > best {
-				winner, best = token, score(token)
-			}
-		}
+		winner := r.leader(floor, top, score(r.weights[top], key, top))
 		floor = logits[winner]
-		if floor == largest || j.TopP >= 1 || w.SumAbove(weights, logits, floor) < float64(j.TopP)*total {
+		if floor == largest || sampling.TopP >= 1 || w.SumAbove(r.weights, logits, floor) < float64(sampling.TopP)*r.total {
 			return winner
+		}
+	}
+}
+
+// race is the tokens of a row with their weights, the unnormalized probabilities.
+type race struct {
+	*worker
+	key                   [2]int32
+	logits, weights, odds []float32
+	total                 float64
+}
+
+func (w *worker) newRace(logits []float32, key [2]int32, largest float32, sampling tensor.Sampling) race {
+	r := race{worker: w, key: key, logits: logits, weights: w.buffer(0, len(logits)), odds: w.buffer(1, len(logits))}
+	r.total, _ = w.Exp(r.weights, logits, largest, coldness(sampling))
+	w.Odds(r.odds, r.weights, key)
+	return r
+}
+
+func coldness(sampling tensor.Sampling) float32 { return min(1/sampling.Temperature, math.MaxFloat32) }
+
+func score(weight float32, key [2]int32, token int) float64 {
+	return float64(weight) / -math.Log(float64(tensor.Uniform(key, token)))
+}
+
+// leader returns the token above floor with the highest score, or winner if none exceeds best.
+func (r *race) leader(floor float32, winner int, best float64) int {
+	// As −ln u ≥ 1 − u, a token's odds bound its score, and few tokens need the logarithm.
+	const margin = 1 - 1e-6
+	for token := -1; ; {
+		if token = r.NextAbove(r.odds, token+1, float32(best*margin)); token == len(r.odds) {
+			return winner
+		}
+		if r.logits[token] > floor {
+			if own := score(r.weights[token], r.key, token); own > best {
+				winner, best = token, own
+			}
 		}
 	}
 }

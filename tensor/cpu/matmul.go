@@ -36,7 +36,7 @@ type itemKey struct{ serial, index int }
 // MatMul implements [tensor.Operations].
 func (b *Backend) MatMul(dst, src tensor.Tensor, layer tensor.Linear, mode tensor.WriteMode) {
 	l := layer.(*linear)
-	if !b.fits("MatMul", l.bytes != nil && src.Rows >= dst.Rows && src.Cols == l.inputs && dst.Cols == l.outputs) || dst.Rows == 0 {
+	if !b.fits("MatMul", l.maps(src, dst)) || dst.Rows == 0 {
 		return
 	}
 	j := &b.jobs.matMul
@@ -57,6 +57,10 @@ func (b *Backend) MatMul(dst, src tensor.Tensor, layer tensor.Linear, mode tenso
 	grain := max(least, min(bandPanels, items/(12*threads)))
 	// Fetching a chunk from another core takes longer than that core needs for its last few items.
 	b.team.runLeaving(j, items, grain, 6*least)
+}
+
+func (l *linear) maps(src, dst tensor.Tensor) bool {
+	return l.bytes != nil && src.Rows >= dst.Rows && src.Cols == l.inputs && dst.Cols == l.outputs
 }
 
 func (j *matMulJob) run(w *worker, from, to int) {

@@ -174,6 +174,11 @@ type scratch struct {
 	holds   itemKey // the first token in inputs
 	follows itemKey // the item after the last one done
 	starts  [simd.Panel]int
+
+	levels  []int16
+	squares [simd.Panel]float32
+	longest float64 // of the weights that this worker has measured
+	sharp   []int
 }
 
 // buffer returns one of the worker's buffers with undefined contents.

@@ -28,6 +28,10 @@ var avx2 = Set{
 	productBF16:  productBF16AVX2,
 	quantize:     quantizeAVX2,
 	productNF4:   productNF4AVX2,
+	productRough: productRoughAVX2,
+	narrowF32:    narrowF32AVX2,
+	narrowF16:    narrowF16AVX2,
+	narrowBF16:   narrowBF16AVX2,
 }
 
 //go:noescape
@@ -104,3 +108,15 @@ func quantizeAVX2(dst []int16, notes []note, src []float32, tokens int, unit flo
 
 //go:noescape
 func productNF4AVX2(sums []float32, inputs []int16, notes []note, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format)
+
+//go:noescape
+func productRoughAVX2(dst []float32, dstStride int, inputs []int16, notes []note, levels []int16, next []byte)
+
+//go:noescape
+func narrowF32AVX2(dst []int16, squares *[32]float32, src []byte, factor float32)
+
+//go:noescape
+func narrowF16AVX2(dst []int16, squares *[32]float32, src []byte, factor float32)
+
+//go:noescape
+func narrowBF16AVX2(dst []int16, squares *[32]float32, src []byte, factor float32)

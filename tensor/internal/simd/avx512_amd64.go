@@ -28,6 +28,10 @@ var avx512 = Set{
 	productBF16:  productBF16AVX512,
 	quantize:     quantizeAVX512,
 	productNF4:   productNF4AVX512,
+	productRough: productRoughAVX512,
+	narrowF32:    narrowF32AVX512,
+	narrowF16:    narrowF16AVX512,
+	narrowBF16:   narrowBF16AVX512,
 }
 
 //go:noescape
@@ -104,3 +108,15 @@ func quantizeAVX512(dst []int16, notes []note, src []float32, tokens int, unit f
 
 //go:noescape
 func productNF4AVX512(sums []float32, inputs []int16, notes []note, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format)
+
+//go:noescape
+func productRoughAVX512(dst []float32, dstStride int, inputs []int16, notes []note, levels []int16, next []byte)
+
+//go:noescape
+func narrowF32AVX512(dst []int16, squares *[32]float32, src []byte, factor float32)
+
+//go:noescape
+func narrowF16AVX512(dst []int16, squares *[32]float32, src []byte, factor float32)
+
+//go:noescape
+func narrowBF16AVX512(dst []int16, squares *[32]float32, src []byte, factor float32)

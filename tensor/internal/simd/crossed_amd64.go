@@ -3,8 +3,9 @@
 package simd
 
 var crossed = Set{
-	quantize:   quantizeCrossed,
-	productNF4: productNF4Crossed,
+	quantize:     quantizeCrossed,
+	productNF4:   productNF4Crossed,
+	productRough: productRoughCrossed,
 }
 
 //go:noescape
@@ -12,3 +13,6 @@ func quantizeCrossed(dst []int16, notes []note, src []float32, tokens int, unit 
 
 //go:noescape
 func productNF4Crossed(sums []float32, inputs []int16, notes []note, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format)
+
+//go:noescape
+func productRoughCrossed(dst []float32, dstStride int, inputs []int16, notes []note, levels []int16, next []byte)

@@ -52,8 +52,8 @@ type Inputs struct {
 
 // note goes with one block of one token.
 type note struct {
-	scale float32
-	_     int32 // the crossed kernels' correction
+	scale      float32
+	correction int32 // for the crossed kernels
 }
 
 // Quantize fills dst from src for any matrix with the codebook of format. A block that holds NaN

@@ -8,8 +8,8 @@ func vectorSets() (sets []*Set) {
 	if !x86.HasAVX2 || !x86.HasFMA {
 		return nil
 	}
-	add := func(name string, set, nf4 Set) {
-		set.Name, set.quantize, set.productNF4 = name, nf4.quantize, nf4.productNF4
+	add := func(name string, set, ints Set) {
+		set.Name, set.quantize, set.productNF4, set.productRough = name, ints.quantize, ints.productNF4, ints.productRough
 		sets = append(sets, &set)
 	}
 	if x86.HasAVX512F && x86.HasAVX512BW && x86.HasAVX512DQ && x86.HasAVX512VL && x86.HasAVX512VNNI {

@@ -39,6 +39,10 @@ type Set struct {
 
 	quantize   func(dst []int16, notes []note, src []float32, tokens int, unit float32)
 	productNF4 func(sums []float32, inputs []int16, notes []note, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format)
+
+	// Only sets that gain by them have these. See rough.go.
+	narrowF32, narrowF16, narrowBF16 func(dst []int16, squares *[Panel]float32, src []byte, factor float32)
+	productRough                     func(dst []float32, dstStride int, inputs []int16, notes []note, levels []int16, next []byte)
 }
 
 // Available returns the sets that this machine can run, the fastest first.

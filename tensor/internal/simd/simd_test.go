@@ -1,10 +1,13 @@
 package simd
 
 import (
+	"encoding/binary"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/midlayer/midlayer/safetensors"
 )
 
 // The conformance suite holds the portable kernels to a float64 reference. These tests hold the
@@ -187,6 +190,55 @@ func TestRoundingDoesNotHideBrokenInputs(t *testing.T) {
 					}
 				}
 			}
+		}
+	})
+}
+
+func TestRoughProductKeepsItsBound(t *testing.T) {
+	const depth, stride = 3 * Block, Panel + 3
+	// Output 0 is the longest. Output 1 loses nearly half a level in every weight, and output 2 is one weight.
+	weights := normal(depth*Panel, 11)
+	longest := 2 * math.Sqrt(depth)
+	for k := range depth {
+		weights[k*Panel], weights[k*Panel+1], weights[k*Panel+2] = 2, float32(0.499*longest/levelLength), 0
+	}
+	weights[2] = -float32(longest)
+	bytes, _ := binary.Append(nil, binary.LittleEndian, weights)
+	eachSet(t, func(t *testing.T, set *Set) {
+		if !set.HasRough(depth) {
+			t.Skip("the set has no rough product")
+		}
+		levels := make([]int16, depth*Panel)
+		if length := set.Narrow(levels, new([Panel]float32), bytes, safetensors.F32, longest); math.Abs(length-longest) > 1e-4 {
+			t.Fatalf("the greatest length is %v, want %v", length, longest)
+		}
+		tightest := 0.0
+		for tokens := 1; tokens <= 2*Tile+1; tokens++ {
+			// Constant rows bring the totals to their limit, and a spike the sum of an input and a level.
+			spikes := make([]float32, tokens*depth)
+			spikes[2] = -1
+			for _, values := range [][]float32{normal(tokens*depth, 12), slices.Repeat([]float32{3}, tokens*depth), spikes} {
+				var inputs RoughInputs
+				inputs.Resize(tokens, depth)
+				rows, bounds := Rows{values, depth}, make([]float64, tokens)
+				for token := range bounds {
+					bounds[token] = set.Round(&inputs, token, rows.Row(token, depth), longest)
+				}
+				got, want := normal((tokens+1)*stride, 13), normal((tokens+1)*stride, 13)
+				set.ProductRough(Rows{got, stride}, &inputs, levels, nil)
+				set.Product(Rows{want, stride}, rows.Left(tokens, depth), Rows{weights, Panel}, false)
+				for i := range got {
+					off, token := math.Abs(float64(got[i]-want[i])), i/stride
+					if inside := token < tokens && i%stride < Panel; off > 0 && !(inside && off < bounds[token]) {
+						t.Fatalf("%d tokens: element %d is %v, want %v", tokens, i, got[i], want[i])
+					} else if inside {
+						tightest = max(tightest, off/bounds[token])
+					}
+				}
+			}
+		}
+		if tightest < 0.75 {
+			t.Errorf("the worst case uses only %.2f of the bound", tightest)
 		}
 	})
 }

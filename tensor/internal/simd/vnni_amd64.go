@@ -3,8 +3,9 @@
 package simd
 
 var vnni = Set{
-	quantize:   quantizeVNNI,
-	productNF4: productNF4VNNI,
+	quantize:     quantizeVNNI,
+	productNF4:   productNF4VNNI,
+	productRough: productRoughVNNI,
 }
 
 //go:noescape
@@ -12,3 +13,6 @@ func quantizeVNNI(dst []int16, notes []note, src []float32, tokens int, unit flo
 
 //go:noescape
 func productNF4VNNI(sums []float32, inputs []int16, notes []note, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format)
+
+//go:noescape
+func productRoughVNNI(dst []float32, dstStride int, inputs []int16, notes []note, levels []int16, next []byte)

@@ -12,6 +12,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/mmcloughlin/avo/gotypes"
@@ -63,6 +64,19 @@ func nf4Kernels(t target) []kernel {
 	}
 }
 
+// x86IntKernels include the rough product, which only x86 computes faster than the exact one.
+func x86IntKernels(t target) []kernel {
+	const signature = "(dst []float32, dstStride int, inputs []int16, notes []note, levels []int16, next []byte)"
+	return append(nf4Kernels(t), kernel{"productRough", signature, t.(*x86).productRough})
+}
+
+func x86Kernels(t target) []kernel {
+	narrow := func(name string, kind element) kernel {
+		return kernel{name, "(dst []int16, squares *[32]float32, src []byte, factor float32)", func() { t.(*x86).narrow(kind) }}
+	}
+	return slices.Concat(floatKernels(t), x86IntKernels(t), []kernel{narrow("narrowF32", f32), narrow("narrowF16", f16), narrow("narrowBF16", bf16)})
+}
+
 // plainSignature swaps the types of package simd for built-in ones of the same size.
 func plainSignature(signature string) string {
 	return "func" + strings.NewReplacer("*Format", "*byte", "[]note", "[]uint64").Replace(signature)
@@ -79,13 +93,12 @@ func addressOf(value gotypes.Component) operand.Mem {
 func main() {
 	dir := flag.String("dir", ".", "the folder of package simd")
 	flag.Parse()
-	all := func(t target) []kernel { return append(floatKernels(t), nf4Kernels(t)...) }
 	for _, set := range []set{
-		{"AVX2", "amd64", newX86(features{width: 8}), all},
-		{"VNNI", "amd64", newX86(features{width: 8, vnni: true}), nf4Kernels},
-		{"AVX512", "amd64", newX86(features{width: 16, vnni: true}), all},
-		{"Crossed", "amd64", newX86(features{width: 16, vnni: true, crossed: true}), nf4Kernels},
-		{"NEON", "arm64", new(neon), all},
+		{"AVX2", "amd64", newX86(features{width: 8}), x86Kernels},
+		{"VNNI", "amd64", newX86(features{width: 8, vnni: true}), x86IntKernels},
+		{"AVX512", "amd64", newX86(features{width: 16, vnni: true}), x86Kernels},
+		{"Crossed", "amd64", newX86(features{width: 16, vnni: true, crossed: true}), x86IntKernels},
+		{"NEON", "arm64", new(neon), func(t target) []kernel { return append(floatKernels(t), nf4Kernels(t)...) }},
 	} {
 		if err := set.generate(*dir); err != nil {
 			log.Fatalf("%s: %v", set.name, err)

@@ -1,0 +1,137 @@
+package cpu
+
+import (
+	"encoding/binary"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/midlayer/midlayer/safetensors"
+	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/tensor/internal/simd"
+	"github.com/midlayer/midlayer/tensor/tensortest"
+)
+
+// drawCase is a head and its inputs.
+type drawCase struct {
+	*Backend
+	head              tensor.Linear
+	inputs            []float32
+	src, logits, keys tensor.Tensor
+}
+
+func newDrawCase(b *Backend, head tensor.Part, inputs []float32) *drawCase {
+	vocabulary, width := head.Shape()
+	rows := len(inputs) / width
+	keys, random := make([]int32, 2*rows), rand.New(rand.NewPCG(3, 4))
+	for i := range keys {
+		keys[i] = int32(random.Uint32())
+	}
+	return &drawCase{
+		b, must(b.NewLinear(tensor.LinearSpec{Parts: []tensor.Part{head}})), inputs,
+		must(b.New(tensor.Operand, rows, width)), must(b.New(tensor.Float32, rows, vocabulary)), ints(b, 2, keys...),
+	}
+}
+
+// check compares Draw with MatMul and Sample, with the settings in turn, and returns the share of
+// rows that needed all their logits.
+func (c *drawCase) check(t *testing.T, settings ...tensor.Sampling) float64 {
+	t.Helper()
+	rows := c.src.Rows
+	got, want, samplings := must(c.New(tensor.Int32, rows, 1)), must(c.New(tensor.Int32, rows, 1)), slices.Repeat(settings, rows)[:rows]
+	c.Write(c.src, c.inputs)
+	c.MatMul(c.logits, c.src, c.head, tensor.Store)
+	for row, sampling := range samplings {
+		c.Sample(want.Slice(row, row+1), c.logits.Slice(row, row+1), c.keys.Slice(row, row+1), sampling)
+	}
+	c.Draw(got, c.logits, c.src, c.head, c.keys, samplings)
+	must(0, c.Sync())
+	for row, token := range elements[int32](got) {
+		if wanted := elements[int32](want)[row]; token != wanted {
+			t.Fatalf("row %d with %+v: drew %d, want %d", row, samplings[row], token, wanted)
+		}
+	}
+	return float64(len(c.jobs.draw.open)) / float64(rows)
+}
+
+func floatHead(weights []float32, width int) tensor.Part {
+	data := must(binary.Append(nil, binary.LittleEndian, weights))
+	return tensor.Part{Dense: safetensors.Tensor{DType: safetensors.F32, Shape: []int{len(weights) / width, width}, Data: data}}
+}
+
+func scaled(values []float32, factor float32) []float32 {
+	values = slices.Clone(values)
+	for i := range values {
+		values[i] *= factor
+	}
+	return values
+}
+
+func eachRoughSet(t *testing.T, test func(*testing.T, *Backend)) {
+	eachSet(t, func(t *testing.T, set *simd.Set) {
+		if set.HasRough(simd.Block) {
+			test(t, start(t, set, 2))
+		}
+	})
+}
+
+var drawSettings = []tensor.Sampling{
+	{TopP: 1}, {Temperature: 0.7, TopP: 0.95}, {Temperature: 1, TopP: 1}, {Temperature: 1.5, TopP: 0.5},
+	{Temperature: 0.02, TopP: 0.9}, {Temperature: 1, TopK: 3, TopP: 0.8}, {Temperature: 1, TopK: 1 << 20, TopP: 0.8},
+}
+
+func TestDrawGivesTheTokensOfExactLogits(t *testing.T) {
+	const rows, vocabulary, width = 63, 3001, 128
+	eachRoughSet(t, func(t *testing.T, b *Backend) {
+		for _, dtype := range []safetensors.DType{safetensors.BF16, safetensors.F16, safetensors.F32} {
+			head := tensor.Part{Dense: tensortest.RandomDense(dtype, vocabulary, width, 1)}
+			for _, size := range []float32{1, 8} { // flat logits and peaked ones
+				if open := newDrawCase(b, head, scaled(normal(rows*width), size)).check(t, drawSettings...); open > 0.15 {
+					t.Errorf("%s, inputs of size %v: %.0f%% of rows took the exact head", dtype, size, 100*open)
+				}
+			}
+		}
+	})
+}
+
+// One long row of weights coarsens all the others' levels, so rough logits mislead at every turn.
+func TestDrawSurvivesCoarseLevels(t *testing.T) {
+	const rows, vocabulary, width = 700, 250, 64
+	inputs := normal(rows * width)
+	for row := range rows {
+		inputs[row*width] = 0
+	}
+	eachRoughSet(t, func(t *testing.T, b *Backend) {
+		for _, long := range []float32{100, 1000, 1e4, 1e5} {
+			weights := scaled(normal((rows + vocabulary) * width)[rows*width:], 0.3)
+			weights[0] = long
+			copy(weights[200*width:], weights[:50*width]) // tokens that tie
+			newDrawCase(b, floatHead(weights, width), inputs).check(t, drawSettings...)
+		}
+	})
+}
+
+func TestDrawAtTheExtremes(t *testing.T) {
+	const rows, vocabulary, width = 24, 700, 64
+	nan, infinity := float32(math.NaN()), float32(math.Inf(1))
+	settings := append([]tensor.Sampling{
+		{Temperature: 1e-30, TopP: 0.9}, {Temperature: 1e30, TopP: 0.9}, {Temperature: 1, TopP: 1e-9}, {Temperature: 1, TopK: 600, TopP: 1},
+	}, drawSettings...)
+	eachSet(t, func(t *testing.T, set *simd.Set) {
+		b, weights := start(t, set, 2), normal(vocabulary*width)
+		for _, odd := range []float32{0, 1e-42, 1e-11, 1e10, 1e37, nan, infinity} {
+			inputs := normal(rows * width)
+			copy(inputs, scaled(inputs[:rows/2*width], odd))
+			newDrawCase(b, floatHead(weights, width), inputs).check(t, settings...)
+			newDrawCase(b, floatHead(scaled(weights, odd), width), inputs).check(t, settings...)
+			newDrawCase(b, floatHead(slices.Concat(weights[1:], []float32{odd}), width), inputs).check(t, settings...)
+		}
+		biased := floatHead(weights, width)
+		biased.Bias = normal(vocabulary)
+		for _, head := range []tensor.Part{biased, floatHead(weights, 50), {NF4: tensortest.RandomNF4(vocabulary, width, 1)}} {
+			_, cols := head.Shape()
+			newDrawCase(b, head, normal(rows*cols)).check(t, settings...)
+		}
+	})
+}
