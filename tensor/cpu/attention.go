@@ -4,11 +4,7 @@ import (
 	"math"
 
 	"github.com/midlayer/midlayer/tensor"
-	"github.com/midlayer/midlayer/tensor/internal/simd"
 )
-
-// valueDepth is the number of positions whose values stay in the first-level cache.
-const valueDepth = 128
 
 // batch is what Rotate, Attend and Watch have in common.
 type batch struct {
@@ -69,41 +65,7 @@ func (j *rotateJob) run(w *worker, from, to int) {
 	}
 }
 
-// scores returns q·k for the queries of a piece that read one key head, a row for each token and
-// query head, and a column for each of the positions from to to-1 that any of them sees.
-//
-// Keys are gathered by position, so where they lie in the cache cannot change a result.
-func (b *batch) scores(w *worker, p *piece, head int) (scores simd.Rows, from, to int) {
-	dim, group := b.heads.Dim, b.group()
-	queries := w.matrix(0, p.tokens*group, dim)
-	for i := range p.tokens {
-		copy(queries.Row(i*group, group*dim), b.qkv.row(p.row + i)[head*group*dim:])
-	}
-	from, _ = p.visible(p.position, b.mask)
-	_, to = p.visible(p.position+p.tokens-1, b.mask)
-	scores = w.matrix(1, p.tokens*group, simd.Spread(roundUp(to-from, simd.Panel)))
-
-	keys, _ := b.cache.head(head)
-	panel := w.matrix(2, dim, simd.Panel)
-	for position, span := range p.path.between(from, to) {
-		for i := range span.Len {
-			col := position + i - from
-			lane := col % simd.Panel
-			w.starts[lane] = (span.Slot + i) * dim
-			if lane < simd.Panel-1 && col < to-from-1 {
-				continue
-			}
-			for spare := lane + 1; spare < simd.Panel; spare++ {
-				w.starts[spare] = w.starts[lane]
-			}
-			w.Transpose(panel.Data, keys.Data, &w.starts, dim)
-			w.Product(scores.At(0, col-lane), queries.Left(p.tokens*group, dim), panel, false)
-		}
-	}
-	return scores, from, to
-}
-
-// attendJob has an item for each piece and key head.
+// attendJob has an item for each bundle and key head.
 type attendJob struct {
 	batch
 	dst matrix
@@ -114,61 +76,43 @@ func (b *Backend) Attend(dst, qkv tensor.Tensor, cache tensor.Cache, plan tensor
 	batch, ok := b.newBatch("Attend", qkv, cache, plan, mask)
 	if ok && b.fits("Attend", dst.Rows >= len(batch.tokens) && dst.Cols == batch.heads.Query*batch.heads.Dim) {
 		b.jobs.attend = attendJob{batch, view(dst)}
-		b.team.run(&b.jobs.attend, len(batch.pieces)*batch.heads.KeyValue, 1)
+		b.team.run(&b.jobs.attend, len(batch.bundles)*batch.heads.KeyValue, 1)
 	}
 }
 
 func (j *attendJob) run(w *worker, from, to int) {
 	for item := from; item < to; item++ {
-		if next := (item + 1) / j.heads.KeyValue; next < len(j.pieces) && j.pieces[next].tokens == 1 {
-			j.prefetch(w, &j.pieces[next], (item+1)%j.heads.KeyValue)
-		}
-		j.attend(w, &j.pieces[item/j.heads.KeyValue], item%j.heads.KeyValue)
+		j.attend(w, j.bundles[item/j.heads.KeyValue], item%j.heads.KeyValue)
 	}
 }
 
-// prefetch asks for the span that a decoding stream has to itself, which no other brings into cache.
-func (j *attendJob) prefetch(w *worker, p *piece, head int) {
-	keys, values := j.cache.head(head)
-	own := p.path[len(p.path)-1]
-	simd.Prefetch(w.Set, keys.Row(own.Slot, own.Len*keys.Stride))
-	simd.Prefetch(w.Set, values.Row(own.Slot, own.Len*values.Stride))
-}
-
-func (j *attendJob) attend(w *worker, p *piece, head int) {
-	dim, group, scale := j.heads.Dim, j.group(), j.scale()
-	queries := p.tokens * group
-	weights, from, to := j.scores(w, p, head)
-	totals := w.buffer(3, queries)
-	for i := range p.tokens {
-		first, end := p.visible(p.position+i, j.mask)
-		for query := i * group; query < (i+1)*group; query++ {
-			row := weights.Row(query, to-from)
-			seen := row[first-from : end-from]
-			total, _ := w.Exp(seen, seen, w.Largest(seen), scale)
-			totals[query] = float32(total)
-			// Zero weights leave a sum exactly as it would be without their positions.
-			clear(row[:first-from])
-			clear(row[end-from:])
-		}
-	}
-
-	_, values := j.cache.head(head)
-	mixed := w.matrix(0, queries, values.Stride)
-	for position, span := range p.path.between(from, to) {
-		for done := 0; done < span.Len; done += valueDepth {
-			left := weights.At(0, position+done-from).Left(queries, min(valueDepth, span.Len-done))
-			for col := 0; col < dim; col += simd.Panel {
-				w.Product(mixed.At(0, col), left, values.At(span.Slot+done, col), position+done > from)
+func (j *attendJob) attend(w *worker, group bundle, head int) {
+	r := j.newReading(w, group, head, true)
+	dim, members, scale := j.heads.Dim, j.group(), j.scale()
+	weights, totals := r.scores(), w.buffer(3, r.queries)[:0]
+	for i := range group.pieces {
+		p := &group.pieces[i]
+		from, to := r.own(p)
+		for position := p.position; position < p.position+p.tokens; position++ {
+			first, end := p.visible(position, j.mask)
+			for range members {
+				row := weights.Row(len(totals), to-r.from)
+				seen := row[first-r.from : end-r.from]
+				total, _ := w.Exp(seen, seen, w.Largest(seen), scale)
+				totals = append(totals, float32(total))
+				// Zero weights leave a sum exactly as it would be without their positions.
+				if first > r.from {
+					clear(row[:min(first, r.shared)-r.from])
+					clear(row[min(from, first)-r.from : first-r.from])
+				}
+				clear(row[end-r.from:])
 			}
 		}
 	}
-	for i := range p.tokens {
-		dst := j.dst.row(p.row + i)[head*group*dim:]
-		for member := range group {
-			query := i*group + member
-			w.Affine(dst[member*dim:][:dim], mixed.Row(query, dim), 1/totals[query], 0)
-		}
+	mixed := r.mix(weights)
+	for query, total := range totals {
+		dst := j.dst.row(group.pieces[0].row + query/members)[(head*members+query%members)*dim:]
+		w.Affine(dst[:dim], mixed.Row(query, dim), 1/total, 0)
 	}
 }
 
@@ -209,9 +153,11 @@ func (j *watchJob) run(w *worker, from, to int) {
 
 func (j *watchJob) watch(w *worker, pick, keyHead int) {
 	row, massFrom, massTo := int(j.picks[3*pick]), int(j.picks[3*pick+1]), int(j.picks[3*pick+2])
-	alone := j.pieces[j.tokens[row].piece]
+	alone := &w.alone[0]
+	*alone = j.pieces[j.tokens[row].piece]
 	alone.row, alone.position, alone.tokens = row, j.tokens[row].position, 1
-	scores, from, to := j.scores(w, &alone, keyHead)
+	r := j.newReading(w, bundle{pieces: w.alone[:]}, keyHead, false)
+	scores, from, to := r.scores(), r.from, r.to
 	massFrom = min(max(massFrom, from), to)
 	massTo = min(max(massTo, massFrom), to)
 	for member := range j.group() {

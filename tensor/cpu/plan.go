@@ -11,12 +11,14 @@ import (
 // pieceQueries is the most queries that share one transposition of their keys.
 const pieceQueries = 8 * simd.Tile
 
-// plan is a batch's runs, cut into pieces that a worker attends for at once.
+// plan is a batch's runs, cut into pieces and gathered into bundles.
 type plan struct {
-	heads  tensor.Heads
-	spans  []tensor.Span
-	pieces []piece
-	tokens []token
+	heads   tensor.Heads
+	threads int
+	spans   []tensor.Span
+	pieces  []piece
+	bundles []bundle
+	tokens  []token
 
 	slots, positions int // that the cache and the angles must have
 }
@@ -27,6 +29,12 @@ type piece struct {
 	length        int // of the path
 	row, position int // of the first token
 	tokens        int
+}
+
+// bundle is consecutive pieces that a worker attends for at once, such as the samples of a prompt.
+type bundle struct {
+	pieces []piece
+	shared int // the positions before this are in the same slots for all, and precede all their tokens
 }
 
 type token struct{ piece, slot, position int }
@@ -70,7 +78,7 @@ func (b *Backend) NewPlan(heads tensor.Heads) (tensor.Plan, error) {
 	if err := checkHeads(heads); err != nil {
 		return nil, err
 	}
-	return &plan{heads: heads}, nil
+	return &plan{heads: heads, threads: len(b.team.workers)}, nil
 }
 
 // Free implements [tensor.Resource].
@@ -78,7 +86,7 @@ func (p *plan) Free() { *p = plan{} }
 
 // Set implements [tensor.Plan].
 func (p *plan) Set(runs []tensor.Run) {
-	*p = plan{heads: p.heads, spans: p.spans[:0], pieces: p.pieces[:0], tokens: p.tokens[:0]}
+	*p = plan{heads: p.heads, threads: p.threads, spans: p.spans[:0], pieces: p.pieces[:0], bundles: p.bundles[:0], tokens: p.tokens[:0]}
 	most := max(1, pieceQueries/(p.heads.Query/p.heads.KeyValue))
 	for _, run := range runs {
 		first := len(p.spans)
@@ -96,6 +104,44 @@ func (p *plan) Set(runs []tensor.Run) {
 			p.add(piece{p.spans[first:], length, len(p.tokens), position, min(most, length-position)})
 		}
 	}
+	p.gather(min(most, ceilDiv(len(p.tokens)*p.heads.KeyValue, 2*p.threads)))
+}
+
+// gather makes bundles of up to so many tokens. One ends where going on would lose half of what it
+// shares, or of what the next could.
+func (p *plan) gather(most int) {
+	common := func(i int) int {
+		if i >= len(p.pieces) {
+			return 0
+		}
+		return p.pieces[i].common(&p.pieces[i-1])
+	}
+	for first, end := 0, 0; first < len(p.pieces); first = end {
+		shared, tokens := 0, p.pieces[first].tokens
+		for end = first + 1; end < len(p.pieces); end++ {
+			with := common(end)
+			if tokens += p.pieces[end].tokens; tokens > most || 2*with < max(shared, common(end+1)) {
+				break
+			}
+			if end == first+1 || with < shared {
+				shared = with
+			}
+		}
+		p.bundles = append(p.bundles, bundle{p.pieces[first:end], shared})
+	}
+}
+
+// common returns how many of the positions before two pieces lie in the same slots.
+func (p *piece) common(other *piece) (positions int) {
+	for i, span := range p.path[:min(len(p.path), len(other.path))] {
+		if span.Slot == other.path[i].Slot {
+			positions += min(span.Len, other.path[i].Len)
+		}
+		if span != other.path[i] {
+			break
+		}
+	}
+	return min(positions, p.position, other.position)
 }
 
 func (p *plan) add(next piece) {

@@ -173,7 +173,11 @@ type scratch struct {
 	inputs  simd.Inputs
 	holds   itemKey // the first token in inputs
 	follows itemKey // the item after the last one done
-	starts  [simd.Panel]int
+
+	starts    [simd.Panel]int
+	alone     [1]piece
+	stretches []stretch
+	wanted    [][]float32
 
 	levels  []int16
 	squares [simd.Panel]float32
