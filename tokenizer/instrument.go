@@ -19,7 +19,7 @@ const (
 )
 
 var (
-	lexeme     = regexp.MustCompile(`(?s)` + quoted + `|\d+(?:\.\d+(?:[eE][+-]?\d+)?)?|\w+|\*\*|//|[=!<>]=|\S`)
+	lexeme     = regexp.MustCompile(`(?s)` + quoted + `|\d+(?:\.\d+(?:[eE][+-]?\d+)?)?|\w+|\*\*|//|[=!<>]=|[^\s\v\p{Z}]`)
 	identifier = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 	// Package jinja cuts a macro's parameters at every comma, so a default cannot hold the meter's calls.
 	plainDefault = regexp.MustCompile(`^(?:-?[\w.]+|\[\]|\{\}|'[^',]*'|"[^",]*")$`)

@@ -129,6 +129,12 @@ func TestRunawayTemplatesAreStopped(t *testing.T) {
 	}
 }
 
+func TestAnySpaceSeparatesATagsWords(t *testing.T) {
+	if got, err := render("{% for\u00a0m in\vmessages %}{{ m.role }}{% endfor %}", Message{"user", "a"}); got != "user" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 // checkLargestChats renders the largest chats that a row can hold: one of few turns, and one of many.
 func checkLargestChats(t *testing.T, k *Tokenizer) {
 	for _, turns := range []int{1, 9_999} {

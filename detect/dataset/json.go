@@ -136,6 +136,9 @@ func (r *jsonReader) each(closing byte, line func() int, element func() error) e
 		if r.held = r.held[1:]; next == closing {
 			return nil
 		}
+		if next, _ := r.peek(); next == closing {
+			return lineError{line(), fmt.Errorf("broken JSON: remove the comma before %c", closing)}
+		}
 	}
 }
 

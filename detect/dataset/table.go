@@ -14,6 +14,7 @@ const (
 	headerSearchLines = 50      // how far down a title may push the header
 	maxHeaderBytes    = 1 << 20 // of the header and all above it
 	maxSeparators     = 1 << 20 // in one row: encoding/csv keeps 40 bytes for each cell
+	fence             = "```"
 )
 
 // table is what a header says.
@@ -22,6 +23,7 @@ type table struct {
 	used      []int // the columns that a record reads
 	separator rune
 	fields    record // of the latest row
+	fenced    bool   // it was copied with the ``` that Markdown puts around it
 }
 
 // parseTable reads CSV or TSV. The header shows the separator.
@@ -48,6 +50,7 @@ func parseTable(source *source, emit emitter) error {
 		if stray := t.rowAmong(text[:above]); stray >= 0 {
 			return lineError{first + stray, fmt.Errorf("this reads as a row, but the header is below it, on line %d; move the header up", line)}
 		}
+		t.fenced = bytes.Contains(text[:above], []byte(fence))
 		return t.parseBody(source, emit)
 	}
 	return errors.New("no header row: " + wantedFields)
@@ -149,7 +152,7 @@ func (t *table) parseBody(source *source, emit emitter) error {
 			}
 			return err
 		}
-		if !slices.ContainsFunc(cells, filled) {
+		if !slices.ContainsFunc(cells, filled) || t.fenced && string(bytes.TrimSpace(lines.text)) == fence && len(cells) == 1 {
 			continue
 		}
 		fields, err := t.record(cells)
