@@ -82,12 +82,12 @@ func TestFileLimits(t *testing.T) {
 		t.Fatal("cannot make a large file")
 	}
 	_, large := ReadFile(path)
-	_, many := collect(endless("statement\n", "a\n"), "rows", MaxFileBytes, 1000)
+	_, many := collect(endless("statement\n", "a\n"), "rows", MaxFileBytes, 3000)
 	_, window := Read(strings.NewReader("\x28\xb5\x2f\xfd\x00\xa8\x01\x00\x00"), "rows") // an empty frame with a window of 2 GiB
 	for _, test := range []struct {
 		err  error
 		want string
-	}{{expanded, errFileSize.Error()}, {large, "limit of 1024 MiB"}, {many, "limit of 1000 rows"}, {window, "without --long"}} {
+	}{{expanded, errFileSize.Error()}, {large, "limit of 1024 MiB"}, {many, "limit of 3000 rows"}, {window, "without --long"}} {
 		if test.err == nil || !strings.Contains(test.err.Error(), test.want) {
 			t.Errorf("got %v, want %q", test.err, test.want)
 		}

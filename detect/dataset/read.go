@@ -10,6 +10,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -46,15 +47,20 @@ func collect(input io.Reader, name string, maxBytes int64, maxRows int) (Set, er
 	set := Set{Source: name}
 	set.Name, _ = splitName(name)
 	hash := sha256.New()
+	var full [][]Row // one growing slice would leave several times its size in outgrown copies
+	const batch = 1 << 10
 	for row, err := range stream(io.TeeReader(input, hash), name, &set.Unverifiable, maxBytes) {
 		if err != nil {
 			return Set{}, err
 		}
-		if len(set.Rows) == maxRows {
+		if len(full)*batch+len(set.Rows) == maxRows {
 			return Set{}, fmt.Errorf("%s: more than the limit of %d rows", name, maxRows)
 		}
-		set.Rows = append(set.Rows, row)
+		if set.Rows = append(set.Rows, row); len(set.Rows) == batch {
+			full, set.Rows = append(full, set.Rows), make([]Row, 0, batch)
+		}
 	}
+	set.Rows = slices.Concat(append(full, set.Rows)...)
 	set.SHA256 = hex.EncodeToString(hash.Sum(nil))
 	return set, nil
 }

@@ -84,6 +84,17 @@ func TestStreamCountsClaimsLeftOutAndStops(t *testing.T) {
 	}
 }
 
+func TestReadKeepsEveryRowInOrder(t *testing.T) {
+	for _, count := range []int{1, 1023, 1024, 1025, 3000} {
+		rows := mustRead(t, "rows", "statement\n"+strings.Repeat("a\n", count)).Rows
+		for i, row := range rows {
+			if len(rows) != count || row.Line != i+2 {
+				t.Fatalf("row %d of %d is from line %d of %d", i, len(rows), row.Line, count)
+			}
+		}
+	}
+}
+
 func TestAFailedReadIsNeverTheEnd(t *testing.T) {
 	failure := errors.New("disk on fire")
 	for _, text := range []string{`[{"statement": "é"}, {"statement": 1}]` + "\n", "statement,label\n\"é\",1\nb,1\n"} {
