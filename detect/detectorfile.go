@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 
@@ -17,6 +18,8 @@ import (
 
 // DetectorFormat is the version of a detector's file.
 const DetectorFormat = 1
+
+const maxDetectorBytes = 32 << 20 // one for an 8B model takes about 0.3 MiB
 
 // Save writes the detector as one safetensors file, which appears whole or not at all.
 func (d *Detector) Save(path string) error {
@@ -48,24 +51,31 @@ func OpenDetector(path string) (*Detector, error) {
 		return nil, err
 	}
 	defer file.Close()
-	d, err := readDetector(file)
+	tensors := map[string]safetensors.Tensor{}
+	for _, name := range file.Names() {
+		tensors[name], _ = file.Tensor(name)
+	}
+	d, err := readDetector(file.Metadata, tensors)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return d, nil
 }
 
-func readDetector(file *safetensors.File) (d *Detector, err error) {
-	description, tensors := file.Metadata["detector"], map[string]safetensors.Tensor{}
-	for _, name := range file.Names() {
-		tensors[name], _ = file.Tensor(name)
+func readDetector(metadata map[string]string, tensors map[string]safetensors.Tensor) (d *Detector, err error) {
+	description := metadata["detector"]
+	size := len(description)
+	for _, tensor := range tensors {
+		size += len(tensor.Data)
 	}
-	switch format := file.Metadata["format"]; {
+	switch format := metadata["format"]; {
 	case description == "":
 		return nil, errors.New("not a detector; `midlayer train` makes one")
 	case format != strconv.Itoa(DetectorFormat):
 		return nil, fmt.Errorf("the detector has format %.20q, and this midlayer reads format %d; use a newer one", format, DetectorFormat)
-	case file.Metadata["sha256"] != checksum(description, tensors):
+	case size > maxDetectorBytes:
+		return nil, fmt.Errorf("the detector is larger than the limit of %d MiB", maxDetectorBytes>>20)
+	case metadata["sha256"] != checksum(description, tensors):
 		return nil, errors.New("the detector is damaged: its checksum does not match")
 	}
 	d = new(Detector)
@@ -78,15 +88,25 @@ func readDetector(file *safetensors.File) (d *Detector, err error) {
 		return nil, fmt.Errorf("the detector has no centres of width %d", d.Width)
 	}
 	d.centres = dense.From(len(values)/d.Width, d.Width, values)
-	if d.probe, err = probe.FromTensors(file.Tensor, d.columns(d.Width)); err != nil {
+	find := func(name string) (safetensors.Tensor, bool) {
+		tensor, found := tensors[name]
+		return tensor, found
+	}
+	if d.probe, err = probe.FromTensors(find, d.columns(d.Width)); err != nil {
 		return nil, err
 	}
 	unknown := func(form dataset.Form) bool {
 		return form != dataset.Plain && form != dataset.Chat && form != dataset.Statement
 	}
 	if len(d.Forms) == 0 || slices.ContainsFunc(d.Forms, unknown) || d.Layer < 0 || d.Pool != PoolLast && d.Pool != PoolMean ||
-		d.probe.Mean == nil || len(d.probe.Layers) != 1 || d.probe.Gated != d.Negation || !(d.Reach > 0 && d.Calibration.Slope > 0) {
+		d.probe.Mean == nil || len(d.probe.Layers) != 1 || d.probe.Gated != d.Negation {
 		return nil, errors.New("the detector's description does not fit together with its tensors")
+	}
+	// Within float32's range, no product with a score overflows.
+	inRange := func(value float64) bool { return math.Abs(value) <= math.MaxFloat32 }
+	if d.Reach < math.SmallestNonzeroFloat32 || d.Calibration.Slope <= 0 || !inRange(d.Calibration.Slope) || !inRange(d.Calibration.Intercept) ||
+		slices.ContainsFunc(values, func(value float32) bool { return !inRange(float64(value)) }) {
+		return nil, errors.New("the detector's calibration, reach or centres are out of range")
 	}
 	return d, nil
 }
