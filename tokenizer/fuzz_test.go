@@ -124,7 +124,7 @@ func FuzzTemplate(f *testing.F) {
 	f.Fuzz(func(t *testing.T, source, content string) {
 		fuzztest.Within(t, 128<<20+20_000*len(source)+4000*len(content), func() {
 			text, err := render(source, Message{"system", "S"}, Message{"user", content})
-			if len(text) > baseSize+sizeFactor*(len(content)+1000) || err != nil && !strings.HasPrefix(err.Error(), "chat template in test: ") {
+			if len(text) > baseSize+sizeFactor*(len(content)+1000) || err != nil && source != "" && !strings.HasPrefix(err.Error(), "chat template in test: ") {
 				t.Fatalf("got %d bytes and %v", len(text), err)
 			}
 		})

@@ -11,6 +11,7 @@ import (
 )
 
 func TestFilesPastALimit(t *testing.T) {
+	fuzztest.SkipIfShort(t)
 	list := func(item string, count int) string { return "[" + strings.Repeat(item+",", count-1) + item + "]" }
 	sequence := func(step string, count int) string {
 		return `{"normalizer": {"type": "Sequence", "normalizers": ` + list(step, count) + `}}`
@@ -148,4 +149,7 @@ func checkLargestChats(t *testing.T, k *Tokenizer) {
 	}
 }
 
-func TestLargestChatsAreWithinTheLimits(t *testing.T) { checkLargestChats(t, fixture("bytelevel")) }
+func TestLargestChatsAreWithinTheLimits(t *testing.T) {
+	fuzztest.SkipIfShort(t)
+	checkLargestChats(t, fixture("bytelevel"))
+}

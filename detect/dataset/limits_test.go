@@ -32,6 +32,7 @@ func (r *repeater) Read(buffer []byte) (int, error) {
 }
 
 func TestEndlessInputIsRefused(t *testing.T) {
+	fuzztest.SkipIfShort(t)
 	for _, test := range []struct{ start, piece, want string }{
 		{"\n" + `{"statement": "`, "a", "line 2: the row is larger than the limit of 16 MiB"},
 		{`{"other": `, "[", "line 1: the row is nested deeper than the limit of 100"},
@@ -51,6 +52,7 @@ func TestEndlessInputIsRefused(t *testing.T) {
 }
 
 func TestRowsAtAndPastALimit(t *testing.T) {
+	fuzztest.SkipIfShort(t)
 	messages := func(item string, count int) string {
 		return `{"answer": "a", "messages": [` + strings.Repeat(item+",", count-1) + item + "]}"
 	}

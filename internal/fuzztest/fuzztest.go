@@ -25,6 +25,13 @@ func allocated() uint64 {
 	return sample[0].Value.Uint64()
 }
 
+// SkipIfShort skips a test of many megabytes, which takes the race detector long and has one goroutine.
+func SkipIfShort(t testing.TB) {
+	if testing.Short() {
+		t.Skip("reads many megabytes")
+	}
+}
+
 // Fixture returns a file's bytes.
 func Fixture(t testing.TB, path string) []byte {
 	t.Helper()
