@@ -32,9 +32,11 @@ func Spread(cols int) int { return ((cols+line-1)/line | 1) * line }
 // Grow gives a scratch buffer the wanted length, on a cache line. Its contents are undefined.
 func Grow[T any](buffer *[]T, length int) []T {
 	if cap(*buffer) < length {
-		// The allocator starts anything past its size classes on a page.
-		const large = 32<<10 + 1
-		*buffer = make([]T, max(length, 2*cap(*buffer), large/int(unsafe.Sizeof(*new(T)))+1))
+		// The allocator starts anything past its size classes on a page. The unused end also keeps
+		// prefetching from running on into a buffer that another thread writes.
+		const unused = 32 << 10
+		size := max(length, 2*cap(*buffer))
+		*buffer = make([]T, size+unused/int(unsafe.Sizeof(*new(T))))[:size:size]
 	}
 	return (*buffer)[:length]
 }
