@@ -24,21 +24,13 @@ const crossedTallest = 10
 // crosses reports whether a step is the first of a pair.
 func crosses(step int) bool { return step%crossSpan == 0 }
 
-// cross multiplies a pair of steps and, if weights has three, a plain one. The pipes stay full only
-// if the two kinds alternate token by token.
-func (x *x86) cross(totals []reg.VecVirtual, pair func(token, step int) reg.VecVirtual, weights [][]reg.VecVirtual) {
-	count := len(weights[0])
-	for token := range len(totals) / count {
-		a0, a1 := pair(token, 0), pair(token, 1)
-		for i := range count {
-			left, right := x.register(), x.register()
-			x.VPADDW(a0, weights[1][i], left)
-			x.VPADDW(a1, weights[0][i], right)
-			x.accumulate(totals[token*count+i], left, right)
-		}
-		if len(weights) == crossSpan {
-			x.accumulateRow(totals[token*count:], pair(token, 2), weights[2])
-		}
+// cross multiplies one token's pair of steps.
+func (x *x86) cross(totals []reg.VecVirtual, a0, a1 reg.VecVirtual, w0, w1 []reg.VecVirtual) {
+	for i := range w0 {
+		left, right := x.register(), x.register()
+		x.VPADDW(a0, w1[i], left)
+		x.VPADDW(a1, w0[i], right)
+		x.accumulate(totals[i], left, right)
 	}
 }
 

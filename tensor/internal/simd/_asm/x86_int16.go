@@ -39,11 +39,20 @@ func (x *x86) startTotals(height, count int, notes reg.Register, corrections Mem
 }
 
 // multiplyBlock adds a block's products to a tile's totals. Its loop moves the registers of inputs
-// and levels, and calls ahead with the number of turns that it takes.
-func (x *x86) multiplyBlock(totals []reg.VecVirtual, height int, inputs reg.Register, levels Mem, ahead func(turns int)) {
+// and levels, and calls ahead with the number of turns that it takes. After the loop, finisher gives
+// what to do with each token whose totals are complete.
+func (x *x86) multiplyBlock(totals []reg.VecVirtual, height int, inputs reg.Register, levels Mem, ahead func(turns int), finisher func() func(token int)) {
 	count := len(totals) / height
 	weights := func(step int) []reg.VecVirtual { return x.fetchRow(levels.Offset(step*stepBytes), count) }
 	pair := func(token, step int) reg.VecVirtual { return x.broadcast(at(inputs, token*tokenBytes+4*step)) }
+	// The pipes stay full only if crossed steps alternate with other work token by token.
+	crossWith := func(other func(token int)) {
+		w0, w1 := weights(0), weights(1)
+		for token := range height {
+			x.cross(totals[token*count:], pair(token, 0), pair(token, 1), w0, w1)
+			other(token)
+		}
+	}
 	span := steps
 	if x.crossed {
 		span = crossSpan
@@ -51,7 +60,11 @@ func (x *x86) multiplyBlock(totals []reg.VecVirtual, height int, inputs reg.Regi
 	x.repeatTimes(blockSteps/span, func() {
 		ahead(blockSteps / span)
 		if x.crossed {
-			x.cross(totals, pair, tabulate(span, weights))
+			plain := weights(2)
+			crossWith(func(token int) {
+				next := (token + 1) % height
+				x.accumulateRow(totals[next*count:], pair(next, 2), plain)
+			})
 		} else {
 			for step := range span {
 				these := weights(step)
@@ -63,9 +76,16 @@ func (x *x86) multiplyBlock(totals []reg.VecVirtual, height int, inputs reg.Regi
 		x.advance(inputs, 4*span)
 		x.advance(levels.Base, span*stepBytes)
 	})
-	if x.crossed {
-		x.cross(totals, pair, tabulate(blockSteps%span, weights))
+	finish, finished := finisher(), 0
+	finishBefore := func(token int) {
+		for ; finished < token; finished++ {
+			finish(finished)
+		}
 	}
+	if x.crossed {
+		crossWith(finishBefore)
+	}
+	finishBefore(height)
 }
 
 // prefetchOn asks for some bytes and moves past them.

@@ -228,7 +228,10 @@ func (k nf4Kernel) direct(sums reg.Register, tokens int) {
 	for i, extra := range totals[size:] {
 		k.update(addInts, totals[i%size], extra)
 	}
-	k.finish(sums, totals[:size], 0, k.vectors())
+	finish := k.finisher(sums, totals, 0, k.vectors())
+	for token := range tokens {
+		finish(token)
+	}
 	k.pass(sums, tokens)
 }
 
@@ -239,14 +242,13 @@ func (k nf4Kernel) tile(sums reg.Register, height, first, count int) {
 		if first == 0 && height == k.intTallest() {
 			k.prefetchOn(at(ahead, height*tokenBytes), height*tokenBytes/turns)
 		}
-	})
-	k.finish(sums, totals, first, count)
+	}, func() func(int) { return k.finisher(sums, totals, first, count) })
 }
 
-// finish scales a block's integer totals, count vectors for each token, and adds them to sums.
-func (k nf4Kernel) finish(sums reg.Register, totals []reg.VecVirtual, first, count int) {
+// finisher returns a function that scales a token's count vectors of totals, and adds them to sums.
+func (k nf4Kernel) finisher(sums reg.Register, totals []reg.VecVirtual, first, count int) func(token int) {
 	scales := k.fetchRow(at(k.scratch, first*k.size()), count)
-	for token := range len(totals) / count {
+	return func(token int) {
 		inputScale := k.broadcast(at(k.notes, noteBytes*token))
 		for i, total := range totals[token*count:][:count] {
 			home := at(sums, token*4*panel+(first+i)*k.size())

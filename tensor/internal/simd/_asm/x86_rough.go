@@ -56,7 +56,7 @@ func (x *x86) productRough() {
 					x.prefetchOn(at(wanted, 0), height*tokenBytes/turns)
 					x.PREFETCHT1(at(next, 0))
 					x.advance(next, 64)
-				})
+				}, func() func(int) { return func(int) {} })
 				x.CMPQ(next, nextEnd)
 				x.CMOVQHI(nextEnd, next)
 				x.advance(levels, blockSteps*stepBytes)
