@@ -145,7 +145,7 @@ func (j *matMulJob) multiply(w *worker, sums simd.Rows, p *panel, token, tokens 
 	block := 0
 	for i := range p.segments {
 		segment := &p.segments[i]
-		w.ProductNF4(sums.Data, &w.inputs, block, simd.Weights{
+		w.ProductNF4(sums.Data, &w.inputs, block, &simd.Weights{
 			Codes:      p.weights[block*simd.BlockBytes:],
 			ScaleCodes: p.scaleCodes[block*simd.Panel:][:segment.blocks*simd.Panel],
 			Factors:    &segment.factors,

@@ -37,13 +37,15 @@ type worker struct {
 // done, so a worker that the system has not scheduled holds nobody up.
 type team struct {
 	workers []*worker
-	// A worker reads these four only while it holds items, when they cannot change.
-	job                 job
-	count, grain, leave int
-	round               atomic.Uint32
-	stopped             atomic.Bool
-	_                   [128]byte
-	pending             atomic.Int64
+	// A worker reads these two only while it holds items, when they cannot change.
+	job   job
+	count int
+	// Before that it may see another job's, which costs only time.
+	grain, leave atomic.Int64
+	round        atomic.Uint32
+	stopped      atomic.Bool
+	_            [128]byte
+	pending      atomic.Int64
 }
 
 func newTeam(threads int, kernels *simd.Set) *team {
@@ -57,7 +59,7 @@ func newTeam(threads int, kernels *simd.Set) *team {
 	return t
 }
 
-// run does items 0 to count-1, about grain at a time.
+// run does items 0 to count-1, at least grain at a time.
 func (t *team) run(job job, count, grain int) { t.runLeaving(job, count, grain, 0) }
 
 // runLeaving is run for a job that is costly to join: helpers leave the last so many items of a share
@@ -67,7 +69,9 @@ func (t *team) runLeaving(job job, count, grain, leave int) {
 		job.run(t.workers[0], 0, count)
 		return
 	}
-	t.job, t.count, t.grain, t.leave = job, count, grain, leave
+	t.job, t.count = job, count
+	t.grain.Store(int64(grain))
+	t.leave.Store(int64(leave))
 	t.pending.Store(int64(count))
 	for i, w := range t.workers {
 		w.share.Store(uint64(t.start(i)) | uint64(t.start(i+1))<<32)
@@ -139,17 +143,19 @@ func (t *team) work(index int) {
 			if from >= to {
 				break
 			}
-			if i > 0 && done > 0 && from > t.start(owner) && to-from <= t.leave {
-				break
-			}
-			// Until it holds an item, a worker cannot trust grain.
-			count := 1
-			if done > 0 {
-				count = min(to-from, t.grain)
-			}
-			// A helper takes from the far end, which leaves the owner what it has prefetched.
-			left := old + uint64(count)
-			if i > 0 {
+			count, leave := min(to-from, int(t.grain.Load())), int(t.leave.Load())
+			var left uint64
+			if i == 0 {
+				// Every claim waits for the core's stores, so an owner makes few.
+				if count = max(count, (to-from)/2); to-from <= leave {
+					count = to - from
+				}
+				left = old + uint64(count)
+			} else {
+				if done > 0 && from > t.start(owner) && to-from <= leave {
+					break
+				}
+				// A helper takes from the far end, which leaves the owner what it has prefetched.
 				from, left = to-count, old-uint64(count)<<32
 			}
 			if share.CompareAndSwap(old, left) {

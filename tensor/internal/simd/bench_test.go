@@ -15,7 +15,7 @@ func BenchmarkKernels(b *testing.B) {
 			var halves []uint16
 			c := Rows{Grow(&sums, tokens*Panel), Panel}
 			a := Rows{Grow(&values, tokens*Spread(blocks*Block)), Spread(blocks * Block)}
-			weights := Weights{Grow(&codes, blocks*BlockBytes), make([]byte, blocks*Panel), new([Panel]float32), NewFormat(&[16]float32{1}, new([256]float32), 0)}
+			weights := &Weights{Grow(&codes, blocks*BlockBytes), make([]byte, blocks*Panel), new([Panel]float32), NewFormat(&[16]float32{1}, new([256]float32), 0)}
 			var inputs Inputs
 			set.Quantize(&inputs, a, tokens, blocks, weights.Format)
 			halves = Grow(&halves, blocks*Block*Panel)

@@ -76,7 +76,7 @@ type Weights struct {
 
 // ProductNF4 adds to sums, [tokens, Panel], the product of weights with the inputs from the given
 // block on. Each block is summed exactly, then scaled and added in order.
-func (s *Set) ProductNF4(sums []float32, inputs *Inputs, block int, weights Weights) {
+func (s *Set) ProductNF4(sums []float32, inputs *Inputs, block int, weights *Weights) {
 	blocks := len(weights.ScaleCodes) / Panel
 	from, to := block*inputs.tokens, (block+blocks)*inputs.tokens
 	s.productNF4(sums[:inputs.tokens*Panel], inputs.values[from*Block:to*Block], inputs.notes[from:to], inputs.tokens,

@@ -149,7 +149,7 @@ func TestTranspose(t *testing.T) {
 func productNF4(set *Set, rows []float32, pattern []byte) []float32 {
 	codebook, scaleMap := [16]float32{-1, -0.7, -0.5, -0.4, -0.3, -0.2, -0.1, 0, 0.1, 0.15, 0.25, 0.3, 0.45, 0.55, 0.75, 1}, [256]float32(normal(256, 6))
 	bytes := slices.Repeat(pattern, 2*BlockBytes)
-	weights := Weights{bytes, bytes[:2*Panel], (*[Panel]float32)(normal(Panel, 7)), NewFormat(&codebook, &scaleMap, 0.25)}
+	weights := &Weights{bytes, bytes[:2*Panel], (*[Panel]float32)(normal(Panel, 7)), NewFormat(&codebook, &scaleMap, 0.25)}
 	var inputs Inputs
 	tokens := len(rows) / (2 * Block)
 	set.Quantize(&inputs, Rows{rows, 2 * Block}, tokens, 2, weights.Format)
