@@ -31,6 +31,8 @@ func TestSteadyStateDoesNotAllocate(t *testing.T) {
 		table, head := must(b.NewTable(rows)), must(b.NewLinear(tensor.LinearSpec{Parts: []tensor.Part{{Dense: rows}}}))
 		ids, pair, picks := ints(b, 1, make([]int32, 12)...), ints(b, 2, 0, 2), ints(b, 3, 11, 0, 2)
 		wide, heads, two := random(b, tensor.Float32, 1, smallShape.width), random(b, tensor.Float32, 1, 4), random(b, tensor.Float32, 1, 2)
+		drawn, keys, samplings := ints(b, 1, make([]int32, 12)...), ints(b, 2, make([]int32, 24)...), slices.Repeat(drawSettings, 2)
+		logits := random(b, tensor.Float32, 12, smallShape.width)
 		if allocations := testing.AllocsPerRun(3, func() {
 			p.plan.Set(runs)
 			b.Embed(p.state, table, ids, tensor.Add)
@@ -40,6 +42,7 @@ func TestSteadyStateDoesNotAllocate(t *testing.T) {
 			b.MatMul(wide, p.normed, head, tensor.Store)
 			b.LogProbs(two, wide, ids)
 			b.Sample(ids.Slice(11, 12), wide, pair, tensor.Sampling{Temperature: 1, TopK: 9, TopP: 0.9})
+			b.Draw(drawn, logits, p.normed, head, keys, samplings)
 		}); allocations != 0 || b.Sync() != nil {
 			t.Errorf("a pass allocates %v times, with the error %v", allocations, b.Sync())
 		}

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -9,17 +8,13 @@ import (
 
 	"github.com/midlayer/midlayer/safetensors"
 	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/tensor/internal/simd"
 	"github.com/midlayer/midlayer/tensor/tensortest"
-	"github.com/midlayer/midlayer/transformer"
 )
 
 // Benchmarks take their threads from GOMAXPROCS. GODEBUG=cpu.avx512f=off,cpu.avxvnni=off times the AVX2 kernels.
 
-func startBest(b *testing.B) *Backend {
-	backend := New(Options{})
-	b.Cleanup(func() { backend.Close() })
-	return backend
-}
+func startBest(t testing.TB) *Backend { return start(t, simd.Available()[0], 0) }
 
 // BenchmarkMatMul cycles through enough copies of a layer that the weights come from memory.
 func BenchmarkMatMul(b *testing.B) {
@@ -169,54 +164,6 @@ func BenchmarkDraw(b *testing.B) {
 						draw()
 					}
 					b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*rows), "µs/row")
-				})
-			}
-		})
-	}
-}
-
-// BenchmarkModel times whole models through their public calls. Streams count their prefill and sampling.
-func BenchmarkModel(b *testing.B) {
-	texts := func(count, length int) (texts [][]int32) {
-		for i := range count {
-			texts = append(texts, slices.Repeat([]int32{int32(i)}, length))
-		}
-		return texts
-	}
-	for _, shape := range []string{"smollm2", "qwen-0.5b"} {
-		b.Run(shape, func(b *testing.B) {
-			model := must(transformer.Load(b.Context(), startBest(b), "random:"+shape, transformer.Options{Quantize: true}))
-			settings := func(samples, tokens int) transformer.Generation {
-				return transformer.Generation{MaxTokens: tokens, Samples: samples, IgnoreStop: true, Sampling: tensor.Sampling{Temperature: 0.7, TopP: 0.95}}
-			}
-			generate := func(prompts [][]int32, samples, tokens int) {
-				must(model.Generate(b.Context(), prompts, settings(samples, tokens)))
-			}
-			// A first step loads the head and has the system supply the cache's pages, which later calls reuse.
-			warming, warm := settings(10, 64), errors.New("warm")
-			warming.OnToken = func(prompt, _ int, _ int32) error {
-				if prompt == 23 {
-					return warm
-				}
-				return nil
-			}
-			if _, err := model.Generate(b.Context(), texts(24, 16), warming); !errors.Is(err, warm) {
-				b.Fatal(err)
-			}
-			for _, work := range []struct {
-				name   string
-				tokens int
-				run    func()
-			}{
-				{"prefill", 512, func() { generate(texts(1, 512), 1, 1) }},
-				{"stream", 64, func() { generate(texts(1, 1), 1, 64) }},
-				{"streams", 24 * 10 * 64, func() { generate(texts(24, 16), 10, 64) }},
-			} {
-				b.Run(work.name, func(b *testing.B) {
-					for b.Loop() {
-						work.run()
-					}
-					b.ReportMetric(float64(b.N*work.tokens)/b.Elapsed().Seconds(), "tokens/s")
 				})
 			}
 		})

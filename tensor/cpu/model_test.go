@@ -1,0 +1,129 @@
+package cpu
+
+import (
+	"errors"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/tokenizer"
+	"github.com/midlayer/midlayer/transformer"
+	"github.com/midlayer/midlayer/transformer/hub"
+)
+
+// locate returns the source of a random model, or the folder of one from the Hub.
+func locate(t testing.TB, name string) string {
+	if !strings.Contains(name, "/") {
+		return "random:" + name
+	}
+	if os.Getenv("MIDLAYER_HUB") == "" {
+		t.Skip("MIDLAYER_HUB is not set")
+	}
+	return must(must(hub.FromEnvironment()).Model(t.Context(), name)).Folder
+}
+
+func generation(samples, tokens int) transformer.Generation {
+	return transformer.Generation{MaxTokens: tokens, Samples: samples, IgnoreStop: true, Sampling: tensor.Sampling{Temperature: 0.7, TopP: 0.95}}
+}
+
+// checkedDraws compares every Draw with the exact head, and counts the rows that needed that.
+type checkedDraws struct {
+	*Backend
+	t          *testing.T
+	rows, open int
+}
+
+func (c *checkedDraws) Draw(dst, logits, src tensor.Tensor, head tensor.Linear, keys tensor.Tensor, samplings []tensor.Sampling) {
+	c.MatMul(logits, src, head, tensor.Store)
+	c.Sample(dst, logits, keys, samplings[0])
+	want := slices.Clone(elements[int32](dst))
+	if c.Backend.Draw(dst, logits, src, head, keys, samplings); !slices.Equal(elements[int32](dst), want) {
+		c.t.Errorf("drew %v, want %v", elements[int32](dst), want)
+	}
+	c.rows, c.open = c.rows+dst.Rows, c.open+len(c.jobs.draw.open)
+}
+
+func TestARealHeadIsScreened(t *testing.T) {
+	folder := locate(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
+	backend := &checkedDraws{Backend: startBest(t), t: t}
+	model, words := must(transformer.Load(t.Context(), backend, folder, transformer.Options{Quantize: true})), must(tokenizer.Load(folder))
+	if !backend.kernels.HasRough(model.Config.Hidden) {
+		t.Skip("these kernels have no rough product")
+	}
+	var prompts [][]int32
+	for _, text := range []string{"Q: Why is the sky blue?\nA:", "Once upon a time", "def parse(line):", "Some rare words:"} {
+		prompts = append(prompts, words.EncodePrompt(text))
+	}
+	must(model.Generate(t.Context(), prompts, generation(10, 24)))
+	if t.Logf("%d of %d rows took the exact head", backend.open, backend.rows); backend.rows == 0 || backend.open > backend.rows/20 {
+		t.Fail()
+	}
+}
+
+// BenchmarkModel times whole models through their public calls. Streams count their prefill and
+// sampling. Rows are read up to the middle layer.
+func BenchmarkModel(b *testing.B) {
+	for _, name := range []string{"smollm2", "qwen-0.5b", "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"} {
+		b.Run(path.Base(name), func(b *testing.B) {
+			benchmarkModel(b, must(transformer.Load(b.Context(), startBest(b), locate(b, name), transformer.Options{Quantize: true})))
+		})
+	}
+}
+
+// texts returns texts that share no beginning.
+func texts(count, length int) (texts [][]int32) {
+	for i := range count {
+		text := make([]int32, length)
+		for j := range text {
+			text[j] = int32(1000 + (i+j*j)%5000)
+		}
+		texts = append(texts, text)
+	}
+	return texts
+}
+
+func benchmarkModel(b *testing.B, model *transformer.Model) {
+	generate := func(name string, prompts [][]int32, settings transformer.Generation, tokens int) {
+		b.Run(name, func(b *testing.B) {
+			// A first step loads the head and has the system supply the cache's pages, which later calls reuse.
+			warming, warm := settings, errors.New("warm")
+			warming.OnToken = func(prompt, _ int, _ int32) error {
+				if prompt == len(prompts)-1 {
+					return warm
+				}
+				return nil
+			}
+			if _, err := model.Generate(b.Context(), prompts, warming); !errors.Is(err, warm) {
+				b.Fatal(err)
+			}
+			for b.Loop() {
+				must(model.Generate(b.Context(), prompts, settings))
+			}
+			b.ReportMetric(float64(b.N*tokens)/b.Elapsed().Seconds(), "tokens/s")
+		})
+	}
+	generate("prefill", texts(1, 512), generation(1, 1), 512)
+	generate("stream", texts(1, 1), generation(1, 64), 64)
+	generate("streams", texts(24, 16), generation(10, 64), 24*10*64)
+	generate("long-prompts", texts(4, 500), generation(10, 32), 4*10*32)
+
+	read := func(name string, count, length int) {
+		var rows []transformer.Row
+		for _, text := range texts(count, length) {
+			rows = append(rows, transformer.Row{Tokens: text})
+		}
+		hooks := transformer.Hooks{Hidden: []transformer.HiddenHook{{Layers: []int{model.Config.Blocks / 2}}}}
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				must(model.Forward(b.Context(), rows, hooks))
+			}
+			b.ReportMetric(float64(b.N*count*length)/b.Elapsed().Seconds(), "tokens/s")
+		})
+	}
+	read("one-row", 1, 24)
+	read("short-rows", 200, 12)
+	read("long-row", 1, 8000)
+}
