@@ -1,4 +1,4 @@
-package hub
+package disk
 
 import (
 	"os"
