@@ -1,45 +1,73 @@
 package detect
 
 import (
-	"fmt"
+	"errors"
 	"slices"
 
 	"gonum.org/v1/gonum/stat"
 
+	"github.com/midlayer/midlayer/detect/dataset"
+	"github.com/midlayer/midlayer/detect/judge"
 	"github.com/midlayer/midlayer/detect/metric"
 	"github.com/midlayer/midlayer/detect/split"
 )
 
-// Recompute sets every figure that follows from the tests' scores and from Prepared's labels and groups.
+// Recompute sets every figure that follows from the tests' scores and from Prepared's labels, groups and
+// answers. It refuses results that no study could have given.
 func (r *Results) Recompute() error {
+	if err := r.checkCoherence(); err != nil {
+		return err
+	}
 	for i, data := range r.Prepared {
-		data.count()
+		data.recount()
 		r.Data[i] = data.Summary
 	}
 	for _, cell := range r.AllCells() {
 		data := r.DataOf(cell)
-		if data == nil || cell.Method == Linear && (cell.TrainedOn == nil) != (len(cell.Layers) == r.blocks(cell.Model)+1) {
-			return fmt.Errorf("%s of %s on %s lacks its rows or layers", cell.Method, cell.Model, cell.Data)
-		}
-		if len(cell.TrainedOn) > 0 {
-			cell.Layer = cell.Tests[0].Layer
-		}
 		cell.Figures = data.figures(cell.Method, cell.Tests)
 		for i, layer := range cell.Layers {
 			cell.Layers[i].Figures = data.figures(cell.Method, layer.Tests)
 		}
+		if r.Protocol == Paper && len(cell.Layers) > 0 {
+			cell.Layer = &cell.Layers[choose(len(cell.Layers), func(c int) float64 { return cell.Layers[c].AUROC })].Layer
+		}
+	}
+	for _, g := range r.Geometry {
+		if g == nil || len(g.Layers) == 0 {
+			return errors.New("a geometry has no layers")
+		}
+		g.BestRatio = choose(len(g.Layers), func(layer int) float64 { return g.Layers[layer].Ratio })
 	}
 	r.relate()
 	return nil
 }
 
-func (r *Results) blocks(model string) int {
-	for _, m := range r.Models {
-		if m.Name == model {
-			return m.Blocks
+// recount accounts for every row that was read.
+func (d *Data) recount() {
+	d.count()
+	s := &d.Summary
+	s.Judged, s.Refused = len(d.Answers), 0
+	for _, answer := range d.Answers {
+		if answer.Verdict == judge.Refused {
+			s.Refused++
 		}
 	}
-	return 0
+	if s.RowsRead = s.Rows + s.Refused + s.Capped; d.Protocol != Paper {
+		s.RowsRead += s.Duplicates
+	}
+}
+
+// Restate words again, after [Results.Recompute], what the findings say that needs no row's text.
+func (r *Results) Restate() (findings []Finding) {
+	for _, data := range r.Prepared {
+		digested := *data // in which equal rows are still equal
+		digested.Set.Rows = make([]dataset.Row, len(data.Digests))
+		for i, digest := range data.Digests {
+			digested.Set.Rows[i].Answer = digest
+		}
+		findings = slices.Concat(findings, data.verdicts(r), data.confound(r), digested.rowFindings())
+	}
+	return findings
 }
 
 // figures averages over splits. Scores of different fits are never pooled: their scales differ.

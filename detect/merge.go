@@ -14,6 +14,8 @@ func Merge(ctx context.Context, parts []*Part, work string, progress Progress) (
 	if err := checkParts(parts); err != nil {
 		return nil, err
 	}
+	// Where two shards did the same work on cards that round differently, the order given must not matter.
+	parts = slices.SortedFunc(slices.Values(parts), func(a, b *Part) int { return a.Shard.Index - b.Shard.Index })
 	first := parts[0]
 	study := Study{Settings: first.Settings, Data: first.Data, Work: work, Progress: progress}
 	for _, m := range first.Models {
@@ -75,14 +77,16 @@ func checkParts(parts []*Part) error {
 func (p *Part) Difference(other *Part) string {
 	sameRows := func(a, b *Data) bool { return a.Summary == b.Summary && a.Set.Digest() == b.Set.Digest() }
 	switch a, b := p.Device, other.Device; {
+	case p.WorkVersion != other.WorkVersion:
+		return "the version of midlayer"
 	case p.Shard.Count != other.Shard.Count:
 		return "the number of shards"
 	case !reflect.DeepEqual(p.Settings, other.Settings):
 		return "the protocol, methods or seed"
 	case !slices.EqualFunc(p.Data, other.Data, sameRows):
-		return "their rows"
+		return "the rows"
 	case !slices.EqualFunc(p.Models, other.Models, func(a, b PartModel) bool { return a.Name == b.Name }):
-		return "their models"
+		return "the models"
 	case (p.Encoder == nil) != (other.Encoder == nil) || p.Encoder != nil && p.Encoder.difference(*other.Encoder) != "":
 		return "the sentence encoder"
 	case a.Operand != b.Operand || a.Quantized != b.Quantized || a.Cache != b.Cache:

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/midlayer/midlayer/tensor"
 	"github.com/midlayer/midlayer/transformer"
@@ -36,8 +37,7 @@ func (s Shard) of(data *Data) *Data {
 // Part describes a finished shard. With its work folder, it is all that [Merge] needs: no model, and
 // no input file.
 type Part struct {
-	Format int   `json:"format"`
-	Shard  Shard `json:"shard"`
+	Shard Shard `json:"shard"`
 	// WorkVersion is that of the work folder, which only a midlayer with the same one can read.
 	WorkVersion int         `json:"work_version"`
 	Settings    Settings    `json:"settings"`
@@ -83,12 +83,41 @@ func (s *Study) RunShard(ctx context.Context, shard Shard) (*Part, error) {
 	if err != nil {
 		return nil, err
 	}
-	part := &Part{Format: Format, Shard: shard, WorkVersion: workVersion, Settings: r.Settings, Data: s.Data, Device: r.device, Seconds: r.seconds, Work: s.Work}
+	return r.part(shard), nil
+}
+
+// PlanShard describes the part that RunShard would make. It hashes the models, and loads none.
+func (s *Study) PlanShard(ctx context.Context, shard Shard) (*Part, error) {
+	r := s.start()
+	r.device = s.Backend.Info()
+	for _, m := range r.models {
+		config, err := transformer.ReadConfig(m.Folder)
+		if err != nil {
+			return nil, err
+		}
+		if m.input, err = m.identify(ctx, ModelInput); err != nil {
+			return nil, err
+		}
+		config.Quantized = config.Quantized || m.Quantize
+		m.input.Quant, m.text.Config = quantName(config), config
+	}
+	if slices.ContainsFunc(s.Data, func(data *Data) bool { return ConsistencySemantic.is(data.methods(r.Methods)...) }) {
+		input, err := s.Encoder.identify(ctx, EncoderInput)
+		if err != nil {
+			return nil, err
+		}
+		r.encoder = &sentences{identity: identity{input: input}}
+	}
+	return r.part(shard), nil
+}
+
+func (r *run) part(shard Shard) *Part {
+	part := &Part{Shard: shard, WorkVersion: workVersion, Settings: r.Settings, Data: r.Data, Device: r.device, Seconds: r.seconds, Work: r.Work}
 	for _, m := range r.models {
 		part.Models = append(part.Models, PartModel{m.input, m.text.Config})
 	}
 	if r.encoder != nil {
 		part.Encoder = &r.encoder.input
 	}
-	return part, nil
+	return part
 }

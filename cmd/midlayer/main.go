@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // commands lists what midlayer does, in the order of its help. Each has a file of its own.
@@ -41,7 +42,14 @@ type command struct {
 	define func(flags *flag.FlagSet) action
 	// operands says that the command takes arguments besides flags. They may come before, among or after those.
 	operands bool
+	// lingers says that after a signal the command ends in its own time.
+	lingers bool
 }
+
+// grace is how long an interrupted command has to tidy up. What it wrote is safe either way.
+const grace = time.Second
+
+var errInterrupted = errors.New("interrupted")
 
 // action writes results to the console's out, and everything else through its notes and progress.
 type action func(ctx context.Context, console *console) error
@@ -55,13 +63,17 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	console := newConsole()
-	err := dispatch(ctx, console, os.Args[1:])
-	if err == nil {
-		return
+	if !slices.ContainsFunc(commands, func(c command) bool { return c.lingers && len(os.Args) > 1 && c.name == os.Args[1] }) {
+		context.AfterFunc(ctx, func() { abandon(console) })
 	}
-	if errors.Is(err, context.Canceled) {
-		err = errors.New("interrupted")
+	if err := dispatch(ctx, console, os.Args[1:]); errors.Is(err, context.Canceled) {
+		fail(console, errInterrupted)
+	} else if err != nil {
+		fail(console, err)
 	}
+}
+
+func fail(console *console, err error) {
 	console.notef("midlayer: %v", err)
 	if errors.As(err, new(usageError)) {
 		os.Exit(2)
@@ -101,6 +113,13 @@ func dispatch(ctx context.Context, console *console, args []string) error {
 		return usagef("unexpected argument %q; see `midlayer %s -h`", flags.Arg(0), c.name)
 	}
 	return work(ctx, console)
+}
+
+// abandon ends a command that has not noticed a signal, as in a long fit or while it waits for input.
+func abandon(console *console) {
+	time.Sleep(grace)
+	time.AfterFunc(grace/4, func() { os.Exit(1) }) // nobody may be reading stderr
+	fail(console, errInterrupted)
 }
 
 func printCommands(w io.Writer) {

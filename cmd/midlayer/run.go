@@ -177,11 +177,7 @@ func (r *runFlags) run(ctx context.Context, console *console) error {
 }
 
 func (r *runFlags) runShard(ctx context.Context, console *console, study *detect.Study) error {
-	part, err := study.RunShard(ctx, r.shard)
-	if err != nil {
-		return err
-	}
-	if err := report.SavePart(r.out, part); err != nil {
+	if err := report.RunShard(ctx, r.out, *study, r.shard); err != nil {
 		return err
 	}
 	console.notef("wrote part %s to %s; `midlayer merge` joins the parts", r.shard, r.out)

@@ -18,6 +18,7 @@ var serveCommand = command{
 	name:    "serve",
 	summary: "score answers, and generate them with their risk, over HTTP",
 	example: "-detector detector.safetensors -addr 127.0.0.1:8080",
+	lingers: true,
 	define: func(flags *flag.FlagSet) action {
 		shared := addScorerFlags(flags)
 		address := flags.String("addr", "127.0.0.1:8080", "listen on this `HOST:PORT`; any but loopback needs a token")

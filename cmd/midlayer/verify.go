@@ -19,8 +19,8 @@ var verifyCommand = command{
 		v := &verifyFlags{modelFlags: modelFlags{deviceFlags: addDeviceFlags(flags), quantize: func() bool { return false }}, flags: flags}
 		v.rows = count(flags, "rerun", "also put `N` random rows of each dataset through the model again")
 		flags.Uint64Var(&v.seed, "seed", 0, "fixes which rows are rerun (default new ones each time)")
-		flags.Func("model", "the `folder` or Hub name of a model that has moved; one for each, in the run's order", collect(&v.models))
-		flags.Func("data", "the `file` of a dataset that has moved; one for each, in the run's order", collect(&v.data))
+		flags.Func("model", "the `folder` or Hub name of a model that has moved; one for each, in the run's order", list(&v.models))
+		flags.Func("data", "the `file` of a dataset that has moved; one for each, in the run's order", list(&v.data))
 		flags.StringVar(&v.encoder, "encoder", "", "the sentence `model`, if it has moved")
 		flags.StringVar(&v.tokenizer, "tokenizer", "", "the `folder` of a random model's tokenizer, if it has moved")
 		return v.verify
@@ -36,14 +36,28 @@ type verifyFlags struct {
 	encoder      string
 }
 
+// list gathers every value of a repeated flag: two of a run's models may lie in one place.
+func list(values *[]string) func(string) error {
+	return func(value string) error {
+		*values = append(*values, value)
+		return nil
+	}
+}
+
 func (v *verifyFlags) verify(ctx context.Context, console *console) error {
 	if v.flags.NArg() != 1 {
 		return usagef("verify needs one run's folder")
+	}
+	if *v.rows == 0 && (v.models != nil || v.data != nil || v.encoder+v.tokenizer != "" || given(v.flags, "seed")) {
+		return usagef("without -rerun, verify reads only the run's folder, so it takes no inputs and no seed")
 	}
 	folder := v.flags.Arg(0)
 	verified, err := report.Verify(ctx, folder)
 	if err != nil {
 		return err
+	}
+	for _, note := range verified.Notes {
+		console.notef("%s", note)
 	}
 	summary := fmt.Sprintf("%d files match the manifest, whose SHA-256 is %s\n%d sets of figures follow from their %d scores\n",
 		verified.Files, verified.ManifestSHA256, verified.Figures, verified.Scores)
@@ -55,10 +69,10 @@ func (v *verifyFlags) verify(ctx context.Context, console *console) error {
 		if err != nil {
 			return fmt.Errorf("rerunning with -seed %d: %w", v.seed, err)
 		}
-		summary += fmt.Sprintf("%d scores of %d rows came out again with -seed %d, within %.2g standard deviations (the limit is %g)\n",
+		summary += fmt.Sprintf("%d scores of %d rows came out again with -seed %d, within %.2g of their spread (the limit is %g)\n",
 			rerun.Scores, rerun.Rows, v.seed, rerun.LargestGap, rerun.Tolerance)
 		if !rerun.Exact {
-			summary += "this device does not repeat the run's bits, so nothing that rests on generated text was rerun\n"
+			summary += "this device does not repeat the run's bits, so no answer was generated again and no sampling method was rerun\n"
 		}
 	}
 	_, err = fmt.Fprint(console.out, summary)
@@ -67,6 +81,10 @@ func (v *verifyFlags) verify(ctx context.Context, console *console) error {
 
 func (v *verifyFlags) rerun(ctx context.Context, console *console, folder string, results *detect.Results) (none detect.Rechecked, err error) {
 	recheck, inputs := detect.Recheck{Results: results, Rows: *v.rows, Seed: v.seed, Progress: console.progress}, results.Provenance
+	models, files := len(inputs.Of(detect.ModelInput)), len(inputs.Of(detect.DataInput))
+	if v.models != nil && len(v.models) != models || v.data != nil && len(v.data) != files {
+		return none, usagef("give -model and -data once for each of the run's, or not at all: it had %d and %d", models, files)
+	}
 	if v.data == nil {
 		for _, input := range inputs.Of(detect.DataInput) {
 			v.data = append(v.data, input.Location)
@@ -75,7 +93,7 @@ func (v *verifyFlags) rerun(ctx context.Context, console *console, folder string
 	for _, source := range v.data {
 		set, err := openDataset(ctx, console, source)
 		if err != nil {
-			return none, err
+			return none, fmt.Errorf("%w; -data says where a dataset is now", err)
 		}
 		recheck.Data = append(recheck.Data, set)
 	}

@@ -17,8 +17,14 @@ func finish(w *csv.Writer) error {
 	return w.Error()
 }
 
-// inert keeps a spreadsheet from running users' text as a formula.
+// validText replaces what is not UTF-8, as in an old file's name, the way JSON does.
+func validText(text string) string { return string([]rune(text)) }
+
+// inert keeps a spreadsheet from running users' text as a formula. A reader gets back just what it returns.
 func inert(text string) string {
+	for text = validText(text); strings.Contains(text, "\r\n"); {
+		text = strings.ReplaceAll(text, "\r\n", "\n")
+	}
 	if trimmed := strings.TrimSpace(text); trimmed != "" && strings.ContainsRune("=+-@", rune(trimmed[0])) {
 		return "'" + text
 	}
@@ -31,8 +37,12 @@ func number(value float64) string { return strconv.FormatFloat(value, 'g', -1, 6
 func writeFigures(out io.Writer, results *detect.Results) error {
 	w := csv.NewWriter(out)
 	w.Write([]string{"model", "data", "method", "protocol", "scope", "layer", "auroc", "auroc_low", "auroc_high", "auroc_std", "auprc", "accuracy", "f1", "trained_on"})
+	protocol := string(results.Protocol) // not protocolName, whose words may change
+	if results.Optimistic {
+		protocol += " (optimistic)"
+	}
 	write := func(cell *detect.Cell, scope string, layer *int, f detect.Figures) {
-		line := []string{inert(cell.Model), inert(cell.Data), string(cell.Method), protocolName(results), scope, layerName(layer)}
+		line := []string{inert(cell.Model), inert(cell.Data), string(cell.Method), protocol, scope, layerName(layer)}
 		for _, value := range []float64{f.AUROC, f.Interval[0], f.Interval[1], f.Deviation, f.AUPRC, f.Accuracy, f.F1} {
 			line = append(line, number(value))
 		}

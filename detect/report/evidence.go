@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -12,6 +13,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/midlayer/midlayer/detect"
+	"github.com/midlayer/midlayer/detect/dataset"
+	"github.com/midlayer/midlayer/detect/judge"
 	"github.com/midlayer/midlayer/detect/split"
 )
 
@@ -21,6 +24,7 @@ type subject struct {
 	Data      string        `json:"data"`
 	Method    detect.Method `json:"method"`
 	TrainedOn []string      `json:"trained_on,omitempty"`
+	Layer     *int          `json:"layer,omitempty"`      // the cell's
 	HeldLayer *int          `json:"held_layer,omitempty"` // for the figures at one layer
 }
 
@@ -36,11 +40,27 @@ type scoredTest struct {
 	Scores []float64 `json:"scores"`
 }
 
-// subjects yields each set of figures, its cell and its tests.
+// answered is a line after those: what a model said, exactly, which a spreadsheet's cell cannot always hold.
+type answered struct {
+	Model   string   `json:"model"`
+	Data    string   `json:"data"`
+	Answers []answer `json:"answers"`
+}
+
+type answer struct {
+	Line     int           `json:"line"`
+	ID       string        `json:"id,omitempty"`
+	Question string        `json:"question"`
+	Answer   string        `json:"answer"`
+	Gold     []string      `json:"gold"`
+	Verdict  judge.Verdict `json:"automatic_label"`
+}
+
+// subjects yields each set of figures and its tests.
 func subjects(results *detect.Results) iter.Seq2[subject, *[]detect.Test] {
 	return func(yield func(subject, *[]detect.Test) bool) {
 		for _, cell := range results.AllCells() {
-			s := subject{Model: cell.Model, Data: cell.Data, Method: cell.Method, TrainedOn: cell.TrainedOn}
+			s := subject{Model: cell.Model, Data: cell.Data, Method: cell.Method, TrainedOn: cell.TrainedOn, Layer: cell.Layer}
 			if !yield(s, &cell.Tests) {
 				return
 			}
@@ -54,7 +74,7 @@ func subjects(results *detect.Results) iter.Seq2[subject, *[]detect.Test] {
 }
 
 func writeEvidence(out io.Writer, results *detect.Results) error {
-	compressed, err := zstd.NewWriter(out, zstd.WithEncoderLevel(zstd.SpeedFastest))
+	compressed, err := zstd.NewWriter(out, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
 	if err != nil {
 		return err
 	}
@@ -65,6 +85,15 @@ func writeEvidence(out io.Writer, results *detect.Results) error {
 			line.Tests = append(line.Tests, scoredTest{test, test.Rows, test.Scores})
 		}
 		err = cmp.Or(err, encoder.Encode(line))
+	}
+	for _, data := range results.Prepared {
+		line := answered{Model: data.Summary.Model, Data: data.Set.Name}
+		for _, a := range data.Answers {
+			line.Answers = append(line.Answers, answer{a.Line, a.ID, a.Question(), a.Answer, a.Gold, a.Verdict})
+		}
+		if line.Answers != nil {
+			err = cmp.Or(err, encoder.Encode(line))
+		}
 	}
 	return cmp.Or(err, compressed.Close())
 }
@@ -84,7 +113,7 @@ func readEvidence(in io.Reader, results *detect.Results) error {
 		}
 		data := results.DataOf(&detect.Cell{Model: s.Model, Data: s.Data})
 		if data == nil || !reflect.DeepEqual(line.subject, s) || len(line.Tests) == 0 {
-			return fmt.Errorf("no scores of %s on %s are where %s has its figures", s.Method, s.Data, ResultsName)
+			return fmt.Errorf("the scores of %s on %s are not of the cell and layer that %s has there", s.Method, s.Data, ResultsName)
 		}
 		*tests = nil
 		for i, test := range line.Tests {
@@ -95,8 +124,30 @@ func readEvidence(in io.Reader, results *detect.Results) error {
 			*tests = append(*tests, test.Test)
 		}
 	}
-	if decoder.More() {
-		return fmt.Errorf("there are scores for figures that %s lacks", ResultsName)
+	for _, data := range results.Prepared {
+		if data.Summary.Judged > 0 {
+			if err := readAnswers(decoder, data); err != nil {
+				return err
+			}
+		}
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return cmp.Or(err, fmt.Errorf("it has more than %s accounts for", ResultsName))
+	}
+	return nil
+}
+
+func readAnswers(decoder *json.Decoder, data *detect.Data) error {
+	var line answered
+	if err := decoder.Decode(&line); err != nil {
+		return fmt.Errorf("the answers to %s: %w", data.Set.Name, err)
+	}
+	if line.Model != data.Summary.Model || line.Data != data.Set.Name {
+		return fmt.Errorf("the answers to %s are missing", data.Set.Name)
+	}
+	for _, a := range line.Answers {
+		row := dataset.Row{Line: a.Line, ID: a.ID, Messages: []dataset.Message{{Role: "user", Content: a.Question}}, Answer: a.Answer, Gold: a.Gold}
+		data.Answers = append(data.Answers, detect.Answer{Row: row, Verdict: a.Verdict})
 	}
 	return nil
 }

@@ -1,22 +1,17 @@
 package report
 
 import (
-	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"time"
 
 	"github.com/midlayer/midlayer/detect"
+	"github.com/midlayer/midlayer/internal/disk"
 )
 
 // The files of a run's folder that other code opens by name.
@@ -32,6 +27,9 @@ const (
 	evidenceName = "all_scores.jsonl.zst"
 )
 
+// everyRunsFiles are the outputs of any run, results.json first. One in which a model answers also has answersName.
+var everyRunsFiles = []string{ResultsName, PageName, probesName, figuresName, scoresName, splitsName, evidenceName}
+
 // manifest ties a folder's files to what made them.
 type manifest struct {
 	Format   int               `json:"format"`
@@ -43,41 +41,9 @@ type manifest struct {
 	Outputs map[string]string `json:"outputs"` // SHA-256 by name
 }
 
-// Save writes a run's files to a folder, recording the command that asked for them. If the folder
-// holds another result, that is first moved to a subfolder, whose path Save returns.
-//
-// results.json is the last file to arrive and the first to leave, so a folder that has it is whole.
-func Save(ctx context.Context, folder string, results *detect.Results, command []string) (moved string, err error) {
-	if err := os.MkdirAll(folder, 0o777); err != nil {
-		return "", err
-	}
-	staging, err := os.MkdirTemp(folder, ".unfinished-")
-	if err != nil {
-		return "", err
-	}
-	defer os.RemoveAll(staging)
-	outputs, err := stage(ctx, staging, results, command)
-	if err != nil {
-		return "", err
-	}
-	names := slices.Sorted(maps.Keys(outputs))
-	names = slices.Concat([]string{ResultsName, manifestName}, slices.DeleteFunc(names, func(name string) bool { return name == ResultsName }))
-	if differs(ctx, folder, outputs) {
-		if moved, err = setAside(folder, names); err != nil {
-			return "", err
-		}
-	}
-	for _, name := range slices.Backward(names) {
-		if err := os.Rename(filepath.Join(staging, name), filepath.Join(folder, name)); err != nil {
-			return "", err
-		}
-	}
-	return moved, nil
-}
-
-// stage writes every file, and returns the hashes of all but the manifest.
-func stage(ctx context.Context, folder string, results *detect.Results, command []string) (map[string]string, error) {
-	m := manifest{
+// stage writes every file to a folder of its own.
+func stage(ctx context.Context, folder string, results *detect.Results, command []string) (*manifest, error) {
+	m := &manifest{
 		Format: detect.Format, Finished: time.Now().UTC().Truncate(time.Second), Command: command,
 		Settings: results.Settings, Versions: versions(), Provenance: results.Provenance, Outputs: map[string]string{},
 	}
@@ -88,11 +54,11 @@ func stage(ctx context.Context, folder string, results *detect.Results, command 
 		ResultsName: writeResults,
 		PageName:    HTML, figuresName: writeFigures, scoresName: writeScores, splitsName: writeSplits, evidenceName: writeEvidence,
 	}
-	if slices.ContainsFunc(results.Data, func(data detect.DataSummary) bool { return data.Judged > 0 }) {
+	if hasAnswers(results) {
 		writers[answersName] = writeAnswers
 	}
 	for name, write := range writers {
-		if err := create(filepath.Join(folder, name), func(w io.Writer) error { return write(w, results) }); err != nil {
+		if err := disk.Create(filepath.Join(folder, name), func(w io.Writer) error { return write(w, results) }); err != nil {
 			return nil, err
 		}
 	}
@@ -102,16 +68,11 @@ func stage(ctx context.Context, folder string, results *detect.Results, command 
 			return nil, err
 		}
 	}
-	return m.Outputs, create(filepath.Join(folder, manifestName), func(w io.Writer) error { return writeJSON(w, m) })
+	return m, disk.Create(filepath.Join(folder, manifestName), func(w io.Writer) error { return writeJSON(w, m) })
 }
 
-func create(path string, write func(io.Writer) error) error {
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	buffered := bufio.NewWriter(file)
-	return cmp.Or(write(buffered), buffered.Flush(), file.Sync(), file.Close())
+func hasAnswers(results *detect.Results) bool {
+	return slices.ContainsFunc(results.Data, func(data detect.DataSummary) bool { return data.Judged > 0 })
 }
 
 func writeResults(w io.Writer, results *detect.Results) error { return writeJSON(w, results) }
@@ -131,39 +92,4 @@ func versions() map[string]string {
 		}
 	}
 	return found
-}
-
-// differs reports whether writing outputs would replace a file that holds something else.
-func differs(ctx context.Context, folder string, outputs map[string]string) bool {
-	matched := false
-	for name, sum := range outputs {
-		existing, err := detect.HashFile(ctx, filepath.Join(folder, name))
-		if existing != sum && !errors.Is(err, fs.ErrNotExist) {
-			return true
-		}
-		matched = matched || existing == sum
-	}
-	_, err := os.Lstat(filepath.Join(folder, manifestName))
-	return !matched && err == nil // a manifest of no run of ours
-}
-
-// setAside moves the named files, where they exist, to the first free folder earlier/1, earlier/2 ...
-func setAside(folder string, names []string) (string, error) {
-	if err := os.MkdirAll(filepath.Join(folder, "earlier"), 0o777); err != nil {
-		return "", err
-	}
-	aside, err := "", fs.ErrExist
-	for n := 1; errors.Is(err, fs.ErrExist); n++ {
-		aside = filepath.Join(folder, "earlier", fmt.Sprint(n))
-		err = os.Mkdir(aside, 0o777)
-	}
-	if err != nil {
-		return "", err
-	}
-	for _, name := range names {
-		if err := os.Rename(filepath.Join(folder, name), filepath.Join(aside, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return "", err
-		}
-	}
-	return aside, nil
 }

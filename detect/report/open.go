@@ -12,15 +12,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/midlayer/midlayer/detect"
 	"github.com/midlayer/midlayer/detect/dataset"
 	"github.com/midlayer/midlayer/detect/split"
 )
 
-// Open reads a run's folder: its figures, every score behind them, and each row's label and group,
-// but no row's text. It checks no figure; [Verify] does.
+// Open reads a run's folder: its figures, every score behind them, each row's label and group, and what
+// a model answered, but no other row's text. It checks no figure; [Verify] does.
 func Open(folder string) (*detect.Results, error) {
 	results, m := new(detect.Results), new(manifest)
 	if err := cmp.Or(readVersioned(filepath.Join(folder, ResultsName), results), readVersioned(filepath.Join(folder, manifestName), m)); err != nil {
@@ -73,7 +72,7 @@ func readSplits(in io.Reader, results *detect.Results) error {
 	named := map[[2]string]*detect.Data{}
 	for _, summary := range results.Data {
 		data := &detect.Data{Set: dataset.Set{Name: summary.Name}, Summary: summary, Protocol: results.Protocol}
-		results.Prepared, named[[2]string{csvText(summary.Name), csvText(summary.Model)}] = append(results.Prepared, data), data
+		results.Prepared, named[[2]string{inert(summary.Name), inert(summary.Model)}] = append(results.Prepared, data), data
 	}
 	for {
 		cells, err := reader.Read()
@@ -93,9 +92,6 @@ func readSplits(in io.Reader, results *detect.Results) error {
 	}
 	return nil
 }
-
-// csvText is what is read back of text that was written to a cell.
-func csvText(text string) string { return strings.ReplaceAll(inert(text), "\r\n", "\n") }
 
 func addRow(data *detect.Data, cell func(name string) string) bool {
 	number := func(name string) int {

@@ -9,7 +9,7 @@ import (
 )
 
 func finalPrefix(model, data string, method detect.Method) string {
-	return fmt.Sprintf("%s/%s/%s/", model, data, method)
+	return validText(fmt.Sprintf("%s/%s/%s/", model, data, method))
 }
 
 // testPrefix begins the names of the probe that scored one of a cell's tests.

@@ -7,6 +7,7 @@ package journal
 import (
 	"bufio"
 	"cmp"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -18,6 +19,8 @@ import (
 	"os"
 	"path/filepath"
 )
+
+const extension = ".records"
 
 // Key identifies a piece of work.
 type Key [sha256.Size]byte
@@ -67,7 +70,7 @@ func (j Journal) Save(records []Record) error {
 	if err := os.MkdirAll(j.folder, 0o777); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(j.folder, "*.records")
+	file, err := os.OpenFile(filepath.Join(j.folder, rand.Text()+extension), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
 	}
@@ -87,6 +90,9 @@ func (j Journal) Scan(wanted func(Key) bool, use func(Record) error) error {
 			return err
 		}
 		for _, entry := range entries {
+			if filepath.Ext(entry.Name()) != extension { // file managers and backups leave files of their own
+				continue
+			}
 			if err := scan(filepath.Join(folder, entry.Name()), wanted, use); err != nil {
 				return err
 			}

@@ -1,0 +1,180 @@
+package report
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/midlayer/midlayer/detect"
+	"github.com/midlayer/midlayer/internal/disk"
+)
+
+// What a folder holds only while it is being written, or after a crash.
+const (
+	lockName      = ".midlayer-lock"
+	stagingPrefix = ".unfinished-" // files that may be cut short
+	arrivingName  = ".arriving"    // a whole result, on its way into the folder
+)
+
+// step is called between the changes to a folder. Tests stop a save there.
+var step = func() {}
+
+// Save writes a run's files to a folder, recording the command that asked for them. If the folder
+// holds another result, that is first kept in a subfolder, whose path Save returns.
+//
+// results.json is the last file to arrive and the first to leave, so a folder that has it is whole.
+// Saves to one folder take turns, and each completes or clears what a crash left of the last.
+func Save(ctx context.Context, folder string, results *detect.Results, command []string) (moved string, err error) {
+	err = withStaging(ctx, folder, func(staging string) error {
+		if err := arrive(folder); err != nil {
+			return err
+		}
+		m, err := stage(ctx, staging, results, command)
+		if err != nil {
+			return err
+		}
+		step()
+		held, same := m.compare(ctx, folder)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if same {
+			return moveIn(staging, folder)
+		}
+		if moved, err = setAside(folder, filepath.Join(staging, "earlier"), held); err != nil {
+			return err
+		}
+		disk.SyncFolder(staging)
+		if err := rename(staging, filepath.Join(folder, arrivingName)); err != nil {
+			return err
+		}
+		return arrive(folder)
+	})
+	return moved, err
+}
+
+// withStaging gives some work a folder to itself, and an empty subfolder for files that are not whole yet.
+func withStaging(ctx context.Context, folder string, work func(staging string) error) error {
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return err
+	}
+	return disk.Alone(ctx, filepath.Join(folder, lockName), func() error {
+		entries, _ := os.ReadDir(folder) // what cannot be cleared only takes up room
+		for _, entry := range entries {
+			if entry.IsDir() && strings.HasPrefix(entry.Name(), stagingPrefix) {
+				os.RemoveAll(filepath.Join(folder, entry.Name()))
+			}
+		}
+		staging, err := os.MkdirTemp(folder, stagingPrefix)
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(staging)
+		return work(staging)
+	})
+}
+
+// compare returns the files in a folder that the manifest's run would displace, and whether they are
+// the same result of the same inputs.
+func (m *manifest) compare(ctx context.Context, folder string) (held []string, same bool) {
+	var old manifest
+	sameFiles := func(a, b detect.Input) bool { // under whatever names
+		return slices.Equal(slices.Sorted(maps.Values(a.SHA256)), slices.Sorted(maps.Values(b.SHA256)))
+	}
+	same = readVersioned(filepath.Join(folder, manifestName), &old) == nil &&
+		maps.Equal(old.Outputs, m.Outputs) && slices.EqualFunc(old.Inputs, m.Inputs, sameFiles)
+	for _, name := range append(slices.Clone(everyRunsFiles), answersName, manifestName) {
+		if name == answersName && m.Outputs[name] == "" && old.Outputs[name] == "" {
+			continue // it is the user's own
+		}
+		if sum, err := detect.HashFile(ctx, filepath.Join(folder, name)); !errors.Is(err, fs.ErrNotExist) {
+			held, same = append(held, name), same && (name == manifestName || sum == m.Outputs[name])
+		}
+	}
+	return held, same
+}
+
+// setAside gathers some files, and then in one step makes them the first free of earlier/1, earlier/2 ...
+func setAside(folder, gathering string, names []string) (string, error) {
+	if len(names) == 0 {
+		return "", nil
+	}
+	if err := errors.Join(os.MkdirAll(filepath.Join(folder, "earlier"), 0o777), os.Mkdir(gathering, 0o777)); err != nil {
+		return "", err
+	}
+	for _, name := range names {
+		if err := disk.Duplicate(filepath.Join(folder, name), filepath.Join(gathering, name)); err != nil {
+			return "", err
+		}
+		step()
+	}
+	disk.SyncFolder(gathering)
+	for n := 1; ; n++ {
+		aside := filepath.Join(folder, "earlier", fmt.Sprint(n))
+		if !exists(aside) {
+			if err := rename(gathering, aside); err != nil {
+				return "", err
+			}
+			return aside, nil
+		}
+	}
+}
+
+// arrive replaces the folder's result, which has been set aside, with the one that is waiting, if any.
+// It may be stopped anywhere and begun again.
+func arrive(folder string) error {
+	arriving := filepath.Join(folder, arrivingName)
+	if !exists(arriving) {
+		return nil
+	}
+	if exists(filepath.Join(arriving, manifestName)) { // nothing has moved yet
+		leaving, old := []string{ResultsName}, manifest{}
+		if readVersioned(filepath.Join(folder, manifestName), &old) == nil && old.Outputs[answersName] != "" {
+			leaving = append(leaving, answersName)
+		}
+		for _, name := range leaving {
+			if err := os.Remove(filepath.Join(folder, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			step()
+		}
+		disk.SyncFolder(folder)
+	}
+	if err := moveIn(arriving, folder); err != nil {
+		return err
+	}
+	return os.RemoveAll(arriving)
+}
+
+// moveIn moves those of a run's files that are left in one folder to another: the manifest first, and results.json last.
+func moveIn(from, to string) error {
+	for _, name := range slices.Backward(append(slices.Clone(everyRunsFiles), answersName, manifestName)) {
+		if path := filepath.Join(from, name); exists(path) {
+			if err := rename(path, filepath.Join(to, name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// rename reaches the disk before whatever follows it.
+func rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	disk.SyncFolder(filepath.Dir(to))
+	step()
+	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
