@@ -8,7 +8,7 @@ import (
 )
 
 // leastScreened is the fewest rows that repay rounding the head. Fewer wait for memory anyway.
-const leastScreened = 10
+const leastScreened = 12
 
 // undecided marks a row that needs all its logits exactly.
 const undecided = -2

@@ -55,7 +55,8 @@ func (x *x86) productRough() {
 				x.multiplyBlock(totals, height, current, at(x.duplicate(levels), first*x.size()), func(turns int) {
 					x.prefetchOn(at(wanted, 0), height*tokenBytes/turns)
 					x.PREFETCHT1(at(next, 0))
-					x.advance(next, 64)
+					x.PREFETCHT1(at(next, 64))
+					x.advance(next, 128)
 				}, func() func(int) { return func(int) {} })
 				x.CMPQ(next, nextEnd)
 				x.CMOVQHI(nextEnd, next)
