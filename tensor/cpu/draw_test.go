@@ -95,21 +95,45 @@ func TestDrawGivesTheTokensOfExactLogits(t *testing.T) {
 	})
 }
 
-// One long row of weights coarsens all the others' levels, so rough logits mislead at every turn.
-func TestDrawSurvivesCoarseLevels(t *testing.T) {
-	const rows, vocabulary, width = 700, 250, 64
-	inputs := normal(rows * width)
-	for row := range rows {
-		inputs[row*width] = 0
-	}
-	eachRoughSet(t, func(t *testing.T, b *Backend) {
-		for _, long := range []float32{100, 1000, 1e4, 1e5} {
-			weights := scaled(normal((rows + vocabulary) * width)[rows*width:], 0.3)
-			weights[0] = long
-			copy(weights[200*width:], weights[:50*width]) // tokens that tie
-			newDrawCase(b, floatHead(weights, width), inputs).check(t, drawSettings...)
+// Real rough logits stay far inside their bound. These are off by all of it.
+func TestScreeningWithstandsTheWorstErrors(t *testing.T) {
+	const rows, vocabulary, width = 400, 1000, 64
+	b, random := start(t, simd.Available()[0], 1), rand.New(rand.NewPCG(5, 6))
+	weights := scaled(normal((rows + vocabulary) * width)[rows*width:], 0.1)
+	copy(weights[400*width:], weights[:100*width]) // tokens that tie
+	c := newDrawCase(b, floatHead(weights, width), normal(rows*width))
+	b.Write(c.src, c.inputs)
+	b.MatMul(c.logits, c.src, c.head, tensor.Store)
+	exact, w := matrix{simd.Rows{Data: slices.Clone(elements[float32](c.logits)), Stride: vocabulary}, vocabulary}, b.team.workers[0]
+	j := &drawJob{matMulJob: b.jobs.matMul, keys: elements[int32](c.keys)}
+	// above is a token's lead over the first that TopP has to judge.
+	for name, raised := range map[string]func(above float32) bool{
+		"random":  func(float32) bool { return random.IntN(2) == 0 },
+		"flatter": func(above float32) bool { return above <= 0 },
+		"steeper": func(above float32) bool { return above > -0.3 },
+		"lighter": func(above float32) bool { return above < -0.6 },
+	} {
+		for _, sampling := range drawSettings {
+			decided := 0
+			j.samplings, j.blurs = slices.Repeat([]tensor.Sampling{sampling}, rows), slices.Repeat([]float32{0.03, 0.3}, rows/2)
+			for row, blur := range j.blurs {
+				first := exact.row(row)[w.draw(exact.row(row), j.key(row), tensor.Sampling{Temperature: sampling.Temperature, TopP: 1})]
+				for token, logit := range exact.row(row) {
+					if j.dst.row(row)[token] = logit - 0.99*blur; raised(logit - first) {
+						j.dst.row(row)[token] = logit + 0.99*blur
+					}
+				}
+				if got, want := w.screen(j, row), w.draw(exact.row(row), j.key(row), sampling); got == want {
+					decided++
+				} else if got != undecided {
+					t.Fatalf("%s errors, %+v, row %d: drew %d, want %d", name, sampling, row, got, want)
+				}
+			}
+			if decided < rows/3 {
+				t.Errorf("%s errors, %+v: only %d of %d rows were decided", name, sampling, decided, rows)
+			}
 		}
-	})
+	}
 }
 
 func TestDrawAtTheExtremes(t *testing.T) {

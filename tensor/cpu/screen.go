@@ -160,7 +160,7 @@ func (s *screen) sharpen(token int) bool {
 			exact[i] = negativeInfinity
 			continue
 		}
-		if logit > s.largest || logit == s.largest && token < s.top {
+		if logit > s.largest { // all that could be are sharpened first, and in order
 			s.top, s.largest = token, logit
 		}
 		if s.logits[token] = negativeInfinity; s.weights != nil {
