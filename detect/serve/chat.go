@@ -82,7 +82,7 @@ func (s *Server) parseChat(body []byte) (func(context.Context, *reply) error, er
 	}
 	stops := text.Generation(transformer.Generation{})
 	c := &chat{Server: s, chatRequest: request, generation: transformer.Request{
-		Prompt: prompt, MaxTokens: cmp.Or(request.maxTokens, limit-len(prompt)), Samples: request.choices,
+		Prompt: prompt, MaxTokens: cmp.Or(request.maxTokens, min(defaultMaxTokens, limit-len(prompt))), Samples: request.choices,
 		Sampling: request.sampling, Seed: request.seed, Stop: stops.Stop, IgnoreStop: stops.IgnoreStop,
 	}}
 	return c.respond, nil

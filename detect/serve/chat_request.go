@@ -17,6 +17,8 @@ const (
 	maxChoices   = 32
 	maxStops     = 16
 	maxStopBytes = 256
+	// defaultMaxTokens ends a model that repeats itself, which would hold its place for minutes.
+	defaultMaxTokens = 1024
 )
 
 // What clients send by habit, with the values that ask for nothing; nil means that none does.
@@ -34,7 +36,7 @@ var (
 // chatRequest is a checked request for a chat completion.
 type chatRequest struct {
 	messages      []dataset.Message
-	maxTokens     int // 0 for as many as fit
+	maxTokens     int // 0 if not given
 	choices       int
 	sampling      tensor.Sampling
 	seed          uint64

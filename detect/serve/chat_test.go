@@ -111,6 +111,9 @@ func TestStopTokensAndTheContextEndAnswers(t *testing.T) {
 	if got := s.chat("Hi", `"seed": 1`); got.Usage.Total != 50 || *got.Choices[0].FinishReason != "length" || got.Risk == nil {
 		t.Errorf("with no limit of its own the answer is %s", got.body)
 	}
+	if got := start(t, Options{}).chat("Hi", `"seed": 1`); got.Usage.Completion != defaultMaxTokens {
+		t.Errorf("with room to spare the answer has %d tokens", got.Usage.Completion)
+	}
 	s = start(t, Options{}, func(s *Server) {
 		s.scorer.Text.Config.Random = false
 		for token := range int32(s.scorer.Model.Config.Vocabulary) {

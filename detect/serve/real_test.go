@@ -2,12 +2,15 @@ package serve
 
 import (
 	"context"
+	"fmt"
+	"math"
 	"os"
 	"os/exec"
-	"slices"
 	"sync"
 	"testing"
 	"time"
+
+	"gonum.org/v1/gonum/floats"
 
 	"github.com/midlayer/midlayer/detect"
 	"github.com/midlayer/midlayer/detect/dataset"
@@ -56,48 +59,59 @@ func TestOfficialClient(t *testing.T) {
 	}
 }
 
-// BenchmarkScoringWhileGenerating takes turns to generate with and without scoring, and reports the
-// median of what scoring adds. The detector reads every token's state and log-probability, the most
-// that any does, and every answer runs to its limit, which costs a step for its last token's state.
+// BenchmarkScoringWhileGenerating takes turns to generate with and without scoring, and adds up the
+// best time of each step. The detector reads every token's state, with or without its
+// log-probability, and every answer runs to its limit, which costs a step for its last token's state.
 func BenchmarkScoringWhileGenerating(b *testing.B) {
-	const tokens = 32
 	detector, source := realModel(b)
 	backend := cpu.New(cpu.Options{})
 	defer backend.Close()
 	scorer, hooks := must(detector.Load(b.Context(), backend, source, nil)), detector.Hooks()
 	defer scorer.Close()
-	hooks.LogProbs = true
-	var prompts [][]int32
-	for pair := range slices.Chunk(sums().Rows, 2) {
-		prompts = append(prompts, must(scorer.Text.Prompt(dataset.Row{Messages: pair[0].Messages}, tokens)))
-	}
-	run := func(prompts [][]int32, hooks transformer.Hooks) float64 {
-		start := time.Now()
-		settings := transformer.Generation{MaxTokens: tokens, IgnoreStop: true, Sampling: tensor.Sampling{Temperature: 0.7, TopP: 0.95}, Hooks: hooks}
-		for _, samples := range must(scorer.Model.Generate(b.Context(), prompts, settings)) {
-			a := newAnswer(scorer.Text.Tokenizer, nil)
-			for _, token := range samples[0].Tokens {
-				a.add(token)
-			}
-			if hooks.LogProbs {
-				must(detector.Judge(samples[0].Capture, string(a.text), a.spans))
-			}
+	for _, answers := range []int{1, 64} {
+		for _, hooks.LogProbs = range []bool{false, true} {
+			b.Run(fmt.Sprintf("answers=%d/confidence=%t", answers, hooks.LogProbs), func(b *testing.B) {
+				without, with := stepTimer{Scorer: scorer}, stepTimer{Scorer: scorer, hooks: hooks}
+				for b.Loop() {
+					without.run(b, answers)
+					with.run(b, answers)
+				}
+				b.ReportMetric(1000*floats.Sum(without.best), "ms-unscored")
+				b.ReportMetric(100*(floats.Sum(with.best)/floats.Sum(without.best)-1), "%added")
+			})
 		}
-		return time.Since(start).Seconds()
 	}
-	for _, c := range []struct {
-		name    string
-		prompts [][]int32
-	}{{"answers=1", prompts[:1]}, {"answers=16", prompts[:16]}} {
-		b.Run(c.name, func(b *testing.B) {
-			run(c.prompts, hooks)
-			var added []float64
-			for b.Loop() {
-				before, with, after := run(c.prompts, transformer.Hooks{}), run(c.prompts, hooks), run(c.prompts, transformer.Hooks{})
-				added = append(added, 100*(2*with/(before+after)-1))
-			}
-			slices.Sort(added)
-			b.ReportMetric(added[len(added)/2], "%added")
-		})
+}
+
+type stepTimer struct {
+	*detect.Scorer
+	hooks transformer.Hooks
+	best  []float64 // seconds, for each step
+}
+
+func (s *stepTimer) run(b *testing.B, answers int) {
+	// A new batcher has none of the last run's prompts in its cache.
+	batcher := must(s.Model.NewBatcher(b.Context(), transformer.Batching{Hooks: s.hooks, CacheTokens: 128 * answers}))
+	defer batcher.Close()
+	for i := range answers {
+		question, a := dataset.Message{Role: "user", Content: fmt.Sprintf("What is special about the number %d?", i)}, newAnswer(s.Text.Tokenizer, nil)
+		must(0, batcher.Add(b.Context(), transformer.Request{
+			Prompt:    must(s.Text.Prompt(dataset.Row{Messages: []dataset.Message{question}}, 0)),
+			MaxTokens: 32, IgnoreStop: true, Sampling: tensor.Sampling{Temperature: 0.7, TopP: 0.95},
+			OnToken: func(_ int, token int32) bool { a.add(token); return true },
+			OnEnd: func(_ int, sample transformer.Sample, err error) {
+				if must(sample, err).Hidden != nil {
+					must(s.Detector.Judge(sample.Capture, string(a.text), a.spans))
+				}
+			},
+		}))
+	}
+	for step := 0; batcher.Busy(); step++ {
+		start := time.Now()
+		must(0, batcher.Step())
+		if step == len(s.best) {
+			s.best = append(s.best, math.Inf(1))
+		}
+		s.best[step] = min(s.best[step], time.Since(start).Seconds())
 	}
 }

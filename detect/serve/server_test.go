@@ -15,7 +15,7 @@ import (
 )
 
 // endless is more work than any test waits for.
-const endless = `"n": 32, "stream": true`
+const endless = `"n": 32, "max_tokens": 4000, "stream": true`
 
 func TestPaths(t *testing.T) {
 	s := start(t, Options{})
