@@ -86,6 +86,9 @@ func (s *stateTaps) pool(t *stream, index int) {
 		case t.drawn() <= 1:
 			t.pooled[i] = append(pooled[:0], state...)
 		case tap.pool == EveryToken:
+			if len(pooled)+len(state) > cap(pooled) {
+				pooled = slices.Grow(pooled, len(pooled)) // append would grow so large a slice by a quarter
+			}
 			t.pooled[i] = append(pooled, state...)
 		case tap.pool == Mean:
 			for j, value := range state {
