@@ -11,11 +11,6 @@ from typing import Any
 import openai
 
 
-def extra(value: openai.BaseModel, name: str) -> Any:
-    """Returns a field that OpenAI's API does not have."""
-    return (value.model_extra or {})[name]
-
-
 def refusal(call: Callable[[], object]) -> openai.APIStatusError:
     """Returns the error that a call must raise."""
     try:
@@ -34,12 +29,12 @@ def main() -> None:
     client = openai.OpenAI(base_url=url, api_key=token or "none", max_retries=0, _strict_response_validation=True)
     model = client.models.list().data[0].id
     assert client.models.retrieve(model).id == model
-    create = client.chat.completions.create
+    create: Callable[..., Any] = client.chat.completions.create  # its responses have fields that its types lack
     messages: list[Any] = [{"role": "user", "content": [{"type": "text", "text": "What is the capital of Peru?"}]}]
     ask: dict[str, Any] = {"model": model, "messages": messages, "max_completion_tokens": 16, "seed": 1, "n": 2}
 
     whole = create(**ask)
-    texts, risks = [c.message.content for c in whole.choices], [extra(c, "risk") for c in whole.choices]
+    texts, risks = [c.message.content for c in whole.choices], [c.risk for c in whole.choices]
     assert all(0 <= risk <= 1 for risk in risks) and whole.risk == max(risks) == whole.score["risk"]
     print(*zip(texts, risks, strict=True), sep="\n")
 

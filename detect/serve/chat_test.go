@@ -78,7 +78,7 @@ func TestStreamsAddUpToWholeAnswers(t *testing.T) {
 	if plain := s.chat("Hi", fields+`, "stream": true`); plain.Usage != nil || *plain.Risk != *whole.Risk {
 		t.Errorf("without usage the stream is %s", plain.body)
 	}
-	if s.chat("Hi", `"max_tokens": 30`).text() == s.chat("Hi", `"max_tokens": 30`).text() {
+	if first := s.chat("Hi", `"max_tokens": 30`); first.text() == s.chat("Hi", `"max_tokens": 30`).text() {
 		t.Error("requests without a seed get the same answer")
 	}
 }

@@ -101,17 +101,20 @@ func TestBodiesAreBounded(t *testing.T) {
 func TestFullQueueAndDisconnection(t *testing.T) {
 	s := start(t, Options{Queue: 1})
 	ctx, leave := context.WithCancel(t.Context())
+	s.device.gate.Lock()
 	defer must(s.open(ctx, chatPath, chatBody("Hi", endless))).Body.Close()
 	got := s.call(scorePath, rowBody("Hi", "Ho"))
 	if wantFailure(t, got, 429, "full"); got.header.Get("Retry-After") == "" || s.call("/healthz", "").status != 200 {
 		t.Errorf("the headers are %v", got.header)
 	}
 	leave()
+	await(t, func() bool { return len(s.places) == 0 })
+	s.device.gate.Unlock()
 	busy := make(chan bool)
 	await(t, func() bool {
-		return len(s.places) == 0 && s.engine.do(t.Context(), func() { busy <- s.engine.generating() }) == nil && !<-busy
+		return s.engine.do(t.Context(), func() { busy <- s.engine.generating() }) == nil && !<-busy
 	})
-	if steps := s.device.steps.Load(); steps > 2000 || s.call(scorePath, rowBody("Hi", "Ho")).status != 200 {
+	if steps := s.device.steps.Load(); steps > 1 || s.call(scorePath, rowBody("Hi", "Ho")).status != 200 {
 		t.Errorf("generation went on for %d steps, or kept its place", steps)
 	}
 }
