@@ -39,10 +39,10 @@ def check_vector_code(build: Path) -> None:
 
 
 def time_alone(flags: argparse.Namespace, model: Path) -> dict[str, float]:
-    """Returns the peer's seconds a token for one text."""
+    """Returns the peer's seconds a token for one text, at the best of the settings that it tries."""
     options = ["-m", model, "-t", flags.threads, "-p", 512, "-n", 64, "-r", 3, "-o", "json", *shlex.split(flags.alone)]
     text = output(flags.build / "bin/llama-bench", *options)
-    results = json.loads(text[text.rindex("[\n") :])
+    results = sorted(json.loads(text[text.rindex("[\n") :]), key=lambda result: result["avg_ts"])
     return {"prefill" if result["n_prompt"] else "stream": 1 / result["avg_ts"] for result in results}
 
 

@@ -8,7 +8,7 @@ import (
 
 const (
 	// chunkTokens is the most tokens that pass over a panel together. Their sums, and their inputs
-	// for one block, stay in the first-level cache.
+	// for one block, stay in the first-level cache. The crossed kernels' tiles of ten divide it too.
 	chunkTokens = 10 * simd.Tile
 	// leastChunk is enough tokens to repay expanding a panel again for them.
 	leastChunk = 3 * simd.Tile

@@ -5,7 +5,7 @@ import "unsafe"
 const (
 	// Panel is the number of columns that a product computes at once.
 	Panel = 32
-	// Tile is a number of rows that every set divides among its registers with none left over.
+	// Tile is a number of rows that every float32 product divides among its registers with none left over.
 	Tile = 12
 	// line is the number of float32 values in a cache line.
 	line = 16
