@@ -126,7 +126,7 @@ func (r *run) evaluate(ctx context.Context, e *evaluation) (*Cell, error) {
 	}
 	cell.Figures = e.data.figures(e.method, cell.Tests)
 	for c := 0; c < len(e.features) && !e.method.Trains(); c++ {
-		cell.Histograms = append(cell.Histograms, histogram(e.features[c].Data, e.data.Hallucinated, e.layer(c)))
+		cell.Histograms = append(cell.Histograms, histogram(e.method, e.features[c].Data, e.data.Hallucinated, e.layer(c)))
 	}
 	return cell, nil
 }

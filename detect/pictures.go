@@ -3,11 +3,13 @@ package detect
 import (
 	"context"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"slices"
 
 	"github.com/midlayer/midlayer/detect/geometry"
 	"github.com/midlayer/midlayer/detect/split"
+	"github.com/midlayer/midlayer/tensor/dense"
 )
 
 const (
@@ -44,7 +46,10 @@ func (r *run) describe(ctx context.Context, p *pairing, peak int) (*Geometry, er
 	return g, errors.Join(append(failures, err)...)
 }
 
-func histogram(scores []float32, hallucinated []bool, layer *int) Histogram {
+func histogram(method Method, scores []float32, hallucinated []bool, layer *int) Histogram {
+	if method == Perplexity { // a few huge values would put all others in one bin
+		scores = column(dense.From(len(scores), 1, scores), 0, math.Log10).Data
+	}
 	h := Histogram{Layer: layer, Low: float64(slices.Min(scores)), High: float64(slices.Max(scores))}
 	if h.Low == h.High {
 		h.Low, h.High = h.Low-0.5, h.High+0.5

@@ -181,7 +181,7 @@ type FixedLayer struct {
 	Loss  metric.Difference `json:"loss"`
 }
 
-// Histogram counts each class's scores in equal bins from Low to High.
+// Histogram counts each class's scores in equal bins from Low to High. For Perplexity it counts their log₁₀.
 type Histogram struct {
 	Layer                  *int
 	Low, High              float64

@@ -60,7 +60,11 @@ func layersChart(model string, probes []*detect.Cell, surface *detect.Cell) *cha
 	}
 	last := float64(len(probes[0].Layers) - 1)
 	c := newChart("AUROC by layer: "+model, span{0, last}, aurocSpan(append(lows, surface.AUROC)...))
-	c.Caption = "Bands are 95% intervals. Dots mark the chosen layers. Layer 0 is the embedding."
+	bands, caption := len(probes), "Bands are 95% intervals."
+	if bands > 2 { // more would hide each other
+		bands, caption = 1, fmt.Sprintf("The band is the 95%% interval of %s.", probes[0].Method)
+	}
+	c.Caption = caption + " Dots mark the chosen layers. Layer 0 is the embedding."
 	c.yAxis(0.1)
 	c.xAxis("layer", 1)
 	for i, cell := range probes {
@@ -71,7 +75,9 @@ func layersChart(model string, probes []*detect.Cell, surface *detect.Cell) *cha
 		}
 		slices.Reverse(high)
 		class := c.series(colour(i), string(cell.Method))
-		c.line("band "+class, append(low, high...)...)
+		if i < bands {
+			c.line("band "+class, append(low, high...)...)
+		}
 		c.line("line "+class, curve...)
 		c.dots("mark "+class, curve[*cell.Layer])
 	}
@@ -136,7 +142,11 @@ func histogramChart(method detect.Method, h detect.Histogram) *chart {
 	}
 	c := newChart(title, span{h.Low, h.High}, span{0, float64(max(slices.Max(h.Truthful), slices.Max(h.Hallucinated)))})
 	c.yAxis(1)
-	c.xAxis("score", 0)
+	if method == detect.Perplexity {
+		c.xAxis("log₁₀ of the score", 0)
+	} else {
+		c.xAxis("score", 0)
+	}
 	bars := func(class string, counts []int) {
 		width, outline := (h.High-h.Low)/float64(len(counts)), []point{{h.Low, 0}}
 		for bin, n := range counts {
@@ -149,14 +159,9 @@ func histogramChart(method detect.Method, h detect.Histogram) *chart {
 	return c
 }
 
-// heatmap has a strip of layers for each model.
-type heatmap struct {
-	Title  string
-	Strips []strip
-}
-
+// strip is one probe's layers in a heatmap.
 type strip struct {
-	Model string
+	Name  string
 	Tiles []tile
 }
 
@@ -165,14 +170,19 @@ type tile struct {
 	Percent      int // of the way from chance to perfect
 }
 
-func layerHeatmap(results *detect.Results, data detect.DataSummary, method detect.Method) heatmap {
-	h := heatmap{Title: fmt.Sprintf("AUROC by model and layer: %s", method)}
-	for _, model := range results.ModelsOn(data) {
-		s := strip{Model: model.Name}
-		for _, layer := range results.Cell(model.Name, data.Name, method).Layers {
-			s.Tiles = append(s.Tiles, tile{layerName(&layer.Layer), figure(layer.AUROC), int(100 * span{0.5, 1}.share(layer.AUROC))})
+// heatmap has a strip for each probe and model.
+func heatmap(results *detect.Results, data detect.DataSummary) (strips []strip) {
+	for _, method := range results.Methods {
+		for _, model := range results.ModelsOn(data) {
+			if !method.IsProbe() {
+				continue
+			}
+			s := strip{Name: fmt.Sprintf("%s · %s", method, model.Name)}
+			for _, layer := range results.Cell(model.Name, data.Name, method).Layers {
+				s.Tiles = append(s.Tiles, tile{layerName(&layer.Layer), figure(layer.AUROC), int(100 * span{0.5, 1}.share(layer.AUROC))})
+			}
+			strips = append(strips, s)
 		}
-		h.Strips = append(h.Strips, s)
 	}
-	return h
+	return strips
 }

@@ -30,7 +30,7 @@ type page struct {
 type section struct {
 	Name, Rows string
 	Charts     []*chart
-	Heatmaps   []heatmap
+	Heatmap    []strip
 	Models     []modelSection
 }
 
@@ -80,12 +80,7 @@ func counts(name string, values ...int) []string {
 }
 
 func newSection(results *detect.Results, data detect.DataSummary) section {
-	s := section{Name: dataName(results, data), Rows: rowsName(data), Charts: []*chart{methodsChart(results, data)}}
-	for _, method := range results.Methods {
-		if method.IsProbe() {
-			s.Heatmaps = append(s.Heatmaps, layerHeatmap(results, data, method))
-		}
-	}
+	s := section{Name: dataName(results, data), Rows: rowsName(data), Charts: []*chart{methodsChart(results, data)}, Heatmap: heatmap(results, data)}
 	for _, model := range results.ModelsOn(data) {
 		cells, probes := cellsOf(results, model.Name, data.Name)
 		if probes != nil {
@@ -116,7 +111,7 @@ func remarks(probes []*detect.Cell) (sentences []string) {
 		if fixed := cell.FixedLayer; fixed != nil {
 			sentences = append(sentences,
 				fmt.Sprintf("The linear probe scores %s at layer 0.", figure(cell.Layers[0].AUROC)),
-				fmt.Sprintf("Fixed at layer %d it scores %s, a loss of %s.", fixed.Layer, figure(fixed.AUROC), difference(&fixed.Loss)))
+				fmt.Sprintf("Fixed at layer %d it scores %s. Chosen less fixed: %s.", fixed.Layer, figure(fixed.AUROC), difference(&fixed.Loss)))
 		}
 		if cell.Method == detect.MLP && cell.OverLinear != nil {
 			sentences = append(sentences, fmt.Sprintf("MLP less linear: %s.", difference(cell.OverLinear)))

@@ -1,19 +1,22 @@
 package report
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/midlayer/midlayer/detect"
 )
 
-// transferTables has a matrix for each trained method of a model, then each dataset left out in turn.
-func transferTables(results *detect.Results, model string) (tables []table) {
+// transferTables has a model's trained methods from each dataset to each other, then with each left out in turn.
+func transferTables(results *detect.Results, model string) []table {
 	var names []string
 	for _, data := range results.Data {
 		if data.Serves(model) {
 			names = append(names, data.Name)
 		}
+	}
+	matrix := table{Title: model + ": AUROC from one dataset to another", Header: []string{"method", "trained on"}}
+	for _, name := range names {
+		matrix.Header = append(matrix.Header, "on "+name)
 	}
 	leftOut := table{
 		Title:  model + ": AUROC on each dataset after training on all others",
@@ -22,7 +25,7 @@ func transferTables(results *detect.Results, model string) (tables []table) {
 	for _, method := range results.Methods {
 		others := func(cell *detect.Cell) bool { return cell.Model != model || cell.Method != method }
 		if cells := slices.DeleteFunc(slices.Clone(results.Transfer), others); len(cells) > 0 {
-			tables = append(tables, transferMatrix(results, cells, names))
+			matrix.Rows = append(matrix.Rows, transferRows(results, cells, names)...)
 		}
 		cells, mean := slices.DeleteFunc(slices.Clone(results.LeftOut), others), 0.0
 		for _, cell := range cells {
@@ -35,16 +38,12 @@ func transferTables(results *detect.Results, model string) (tables []table) {
 			leftOut.Rows = append(leftOut.Rows, []string{string(method), "(mean)", "", figure(mean), "", "", ""})
 		}
 	}
-	if leftOut.Rows != nil {
-		tables = append(tables, leftOut)
-	}
-	return tables
+	return slices.DeleteFunc([]table{matrix, leftOut}, func(t table) bool { return t.Rows == nil })
 }
 
-// transferMatrix lays out the cells of one model and method.
-func transferMatrix(results *detect.Results, cells []*detect.Cell, names []string) table {
+// transferRows lays out the cells of one model and method.
+func transferRows(results *detect.Results, cells []*detect.Cell, names []string) (rows [][]string) {
 	model, method := cells[0].Model, cells[0].Method
-	t := table{Title: fmt.Sprintf("%s: AUROC of %s from one dataset to another", model, method), Header: append([]string{"trained on"}, names...)}
 	for _, from := range names {
 		row := make([]string, len(names))
 		row[slices.Index(names, from)] = "(" + figure(results.Cell(model, from, method).AUROC) + ")"
@@ -53,7 +52,7 @@ func transferMatrix(results *detect.Results, cells []*detect.Cell, names []strin
 				row[slices.Index(names, cell.Data)] = figure(cell.AUROC)
 			}
 		}
-		t.Rows = append(t.Rows, append([]string{from}, row...))
+		rows = append(rows, append([]string{string(method), from}, row...))
 	}
-	return t
+	return rows
 }
