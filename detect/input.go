@@ -65,7 +65,7 @@ func (i Input) shape() string {
 
 // key is that of all that shapes a model's output on a device.
 func (i Input) key(device tensor.Info) journal.Key {
-	return journal.KeyOf(workVersion, i.shape(), i.SHA256, i.Quant, device.Operand, device.Quantized, device.Cache)
+	return journal.KeyOf(workVersion, i.shape(), i.SHA256, i.Quant, arithmeticOf(device))
 }
 
 // difference names what sets two models apart, or is empty if they compute the same.

@@ -89,7 +89,7 @@ func (p *Part) Difference(other *Part) string {
 		return "the models"
 	case (p.Encoder == nil) != (other.Encoder == nil) || p.Encoder != nil && p.Encoder.difference(*other.Encoder) != "":
 		return "the sentence encoder"
-	case a.Operand != b.Operand || a.Quantized != b.Quantized || a.Cache != b.Cache:
+	case arithmeticOf(a) != arithmeticOf(b):
 		return fmt.Sprintf("the kind of device (%s and %s)", a.Name, b.Name)
 	}
 	for i, m := range p.Models {

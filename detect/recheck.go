@@ -9,7 +9,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"strings"
 
 	"gonum.org/v1/gonum/stat"
 
@@ -56,10 +55,9 @@ type drawing struct {
 // [Results.Recompute] accepts them.
 func (c Recheck) Run(ctx context.Context) (Rechecked, error) {
 	recorded := c.Results.Provenance
-	family := func(device tensor.Info) string { name, _, _ := strings.Cut(device.Name, ","); return name }
 	outcome := Rechecked{Tolerance: 0.25}
 	study := Study{Settings: c.Results.Settings, Models: c.Models, Encoder: c.Encoder, Backend: c.Backend, Progress: c.Progress}
-	if outcome.Exact = recorded.Device.Operand == tensor.Single && family(recorded.Device) == family(c.Backend.Info()); outcome.Exact {
+	if outcome.Exact = recorded.Device.Operand == tensor.Single && arithmeticOf(recorded.Device) == arithmeticOf(c.Backend.Info()); outcome.Exact {
 		outcome.Tolerance = 1e-3 // probes round differently in other batches
 	} else {
 		study.Methods = slices.DeleteFunc(slices.Clone(study.Methods), Method.Samples)

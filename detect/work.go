@@ -4,13 +4,31 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/midlayer/midlayer/detect/internal/journal"
 	"github.com/midlayer/midlayer/safetensors"
+	"github.com/midlayer/midlayer/tensor"
 )
 
 // workVersion is part of every key. It rises when the same inputs would give other values.
 const workVersion = 3
+
+// arithmetic is what a device's work must share with other work to be used with it.
+type arithmetic struct {
+	operand, quantized, cache tensor.Precision
+	// kernels names a CPU's vector code, which always gives the same bits. It is empty for a card, whose
+	// bits move with its batches anyway.
+	kernels string
+}
+
+func arithmeticOf(device tensor.Info) arithmetic {
+	a := arithmetic{operand: device.Operand, quantized: device.Quantized, cache: device.Cache}
+	if device.Operand == tensor.Single {
+		a.kernels, _, _ = strings.Cut(device.Name, ",") // before the number of threads
+	}
+	return a
+}
 
 // job is work made of items, each of which is kept once it is finished.
 type job struct {
