@@ -127,7 +127,7 @@ func TestFaultsLoseNothing(t *testing.T) {
 		done := background(t, smallRun(t, folder))
 		working, saving := watch(filepath.Join(folder, ".unfinished-*"), done), watch("", done)
 		left := map[string]int{}
-		for i := range *kills {
+		for i, missed := 0, 0; i < *kills; i++ {
 			folder := occupied()
 			command := smallRun(t, folder)
 			done, span := background(t, command), working
@@ -137,13 +137,18 @@ func TestFaultsLoseNothing(t *testing.T) {
 			}
 			time.Sleep(time.Duration(random.Float64() * float64(span)))
 			command.Process.Kill()
-			<-done
+			if <-done; command.ProcessState.Success() { // too late, so aim earlier
+				if i, missed, working, saving = i-1, missed+1, working*3/4, saving*3/4; missed > 20+*kills {
+					t.Fatal("the runs end before they are killed")
+				}
+				continue
+			}
 			found, _ := filepath.Glob(filepath.Join(folder, ".[au]*"))
 			stage, _, _ := strings.Cut(filepath.Base(append(found, "nothing")[0]), "-")
-			left[fmt.Sprintf("%v, %s", command.ProcessState, stage)]++
+			left[stage]++
 			resume(t, folder, want, earlier)
 		}
-		t.Log("the runs ended with, and left:", left)
+		t.Log("the killed runs left:", left)
 	})
 
 	t.Run("no room", func(t *testing.T) {

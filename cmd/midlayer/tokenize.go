@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
-	"os/signal"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -31,7 +30,6 @@ func tokenize(ctx context.Context, console *console, model string) error {
 	if err != nil {
 		return err
 	}
-	signal.Reset() // reading stdin cannot be cancelled, and there is nothing to clean up
 	lines := bufio.NewScanner(transform.NewReader(console.in, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, maxTokenizeLine)
 	out := json.NewEncoder(console.out)

@@ -113,18 +113,3 @@ func writeSplits(out io.Writer, results *detect.Results) error {
 	}
 	return finish(w)
 }
-
-// writeAnswers has a line for each question that a model answered.
-func writeAnswers(out io.Writer, results *detect.Results) error {
-	w := csv.NewWriter(out)
-	w.Write([]string{"model", "data", "line", "id", "question", "answer", "gold", "automatic_label"})
-	for _, data := range results.Prepared {
-		for _, a := range data.Answers {
-			w.Write([]string{
-				inert(data.Summary.Model), inert(data.Set.Name), strconv.Itoa(a.Line), inert(a.ID),
-				inert(a.Question()), inert(a.Answer), inert(strings.Join(a.Gold, " | ")), string(a.Verdict),
-			})
-		}
-	}
-	return finish(w)
-}

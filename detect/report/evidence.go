@@ -13,8 +13,6 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/midlayer/midlayer/detect"
-	"github.com/midlayer/midlayer/detect/dataset"
-	"github.com/midlayer/midlayer/detect/judge"
 	"github.com/midlayer/midlayer/detect/split"
 )
 
@@ -38,22 +36,6 @@ type scoredTest struct {
 	detect.Test
 	Rows   []int     `json:"rows"`
 	Scores []float64 `json:"scores"`
-}
-
-// answered is a line after those: what a model said, exactly, which a spreadsheet's cell cannot always hold.
-type answered struct {
-	Model   string   `json:"model"`
-	Data    string   `json:"data"`
-	Answers []answer `json:"answers"`
-}
-
-type answer struct {
-	Line     int           `json:"line"`
-	ID       string        `json:"id,omitempty"`
-	Question string        `json:"question"`
-	Answer   string        `json:"answer"`
-	Gold     []string      `json:"gold"`
-	Verdict  judge.Verdict `json:"automatic_label"`
 }
 
 // subjects yields each set of figures and its tests.
@@ -86,15 +68,6 @@ func writeEvidence(out io.Writer, results *detect.Results) error {
 		}
 		err = cmp.Or(err, encoder.Encode(line))
 	}
-	for _, data := range results.Prepared {
-		line := answered{Model: data.Summary.Model, Data: data.Set.Name}
-		for _, a := range data.Answers {
-			line.Answers = append(line.Answers, answer{a.Line, a.ID, a.Question(), a.Answer, a.Gold, a.Verdict})
-		}
-		if line.Answers != nil {
-			err = cmp.Or(err, encoder.Encode(line))
-		}
-	}
 	return cmp.Or(err, compressed.Close())
 }
 
@@ -124,30 +97,8 @@ func readEvidence(in io.Reader, results *detect.Results) error {
 			*tests = append(*tests, test.Test)
 		}
 	}
-	for _, data := range results.Prepared {
-		if data.Summary.Judged > 0 {
-			if err := readAnswers(decoder, data); err != nil {
-				return err
-			}
-		}
-	}
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
 		return cmp.Or(err, fmt.Errorf("it has more than %s accounts for", ResultsName))
-	}
-	return nil
-}
-
-func readAnswers(decoder *json.Decoder, data *detect.Data) error {
-	var line answered
-	if err := decoder.Decode(&line); err != nil {
-		return fmt.Errorf("the answers to %s: %w", data.Set.Name, err)
-	}
-	if line.Model != data.Summary.Model || line.Data != data.Set.Name {
-		return fmt.Errorf("the answers to %s are missing", data.Set.Name)
-	}
-	for _, a := range line.Answers {
-		row := dataset.Row{Line: a.Line, ID: a.ID, Messages: []dataset.Message{{Role: "user", Content: a.Question}}, Answer: a.Answer, Gold: a.Gold}
-		data.Answers = append(data.Answers, detect.Answer{Row: row, Verdict: a.Verdict})
 	}
 	return nil
 }

@@ -32,6 +32,11 @@ func Open(folder string) (*detect.Results, error) {
 	if err := read(filepath.Join(folder, splitsName), func(in io.Reader) error { return readSplits(in, results) }); err != nil {
 		return nil, err
 	}
+	if hasAnswers(results) {
+		if err := read(filepath.Join(folder, answersName), func(in io.Reader) error { return readAnswers(in, results) }); err != nil {
+			return nil, err
+		}
+	}
 	return results, read(filepath.Join(folder, evidenceName), func(in io.Reader) error { return readEvidence(in, results) })
 }
 

@@ -22,6 +22,7 @@ func rerun(t *testing.T, folder string, run made, change func(*detect.Recheck)) 
 func onACard(recheck *detect.Recheck) { recheck.Results.Provenance.Device.Name = "cuda (a card)" }
 
 func TestHonestScoresComeOutAgain(t *testing.T) {
+	long(t)
 	for _, run := range []made{audited(), paper(), broad()} {
 		folder, rows := saved(t, run.Results), 0
 		for _, data := range run.Data {
@@ -37,6 +38,7 @@ func TestHonestScoresComeOutAgain(t *testing.T) {
 }
 
 func TestConsistentForgeryIsCaughtByRerun(t *testing.T) {
+	long(t)
 	for _, forgery := range []struct {
 		want   string
 		change func(r *detect.Results)

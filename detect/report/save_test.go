@@ -39,6 +39,7 @@ func held(t *testing.T, folder string) (protocols []detect.Protocol) {
 
 // A copy of the folder at each step is what a kill there would leave.
 func TestSaveMayStopAtAnyStep(t *testing.T) {
+	long(t)
 	first, second := audited().Results, paper().Results
 	folder := saved(t, first)
 	var stopped []string

@@ -110,3 +110,9 @@ func names(folder string) (found []string) {
 func hidden(folder string) bool {
 	return slices.ContainsFunc(names(folder), func(name string) bool { return strings.HasPrefix(name, ".") })
 }
+
+func long(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it repeats the paths of quicker tests many times")
+	}
+}

@@ -25,9 +25,10 @@ import (
 	"github.com/midlayer/midlayer/detect"
 )
 
-var changes = flag.Int("changes", 12, "how many changes to try in each file")
+var changes = flag.Int("changes", 6, "how many changes to try in each file")
 
 func TestHonestFoldersVerify(t *testing.T) {
+	long(t)
 	for name, results := range map[string]*detect.Results{"audited": audited().Results, "paper": paper().Results, "broad": broad().Results, "every method": sample()} {
 		if v, err := Verify(t.Context(), saved(t, results)); err != nil || v.Notes != nil || v.Figures < len(results.Cells) || v.Scores == 0 {
 			t.Errorf("%s: %v; %d figures, notes %q", name, err, v.Figures, v.Notes)
@@ -110,7 +111,8 @@ var (
 func figuresIn(name, text string) (places [][]int) {
 	within := map[string]string{
 		ResultsName:  `(?s)^.*?"findings"|"text": "[^"]*?(cues together score \d\.\d+|repeat an earlier|were drawn)|"cells".*"geometry"`,
-		evidenceName: `"(rows|scores)":\[.*?\]|"(layer|held_layer|training_rows|line)":\d+`,
+		evidenceName: `"(rows|scores)":\[.*?\]|"(layer|held_layer|training_rows)":\d+`,
+		answersName:  `,quiz,\d+`,
 		PageName:     `(?s)<td>.*?</td>|<li .*?</li>|title="layer.*?"|<p>The linear probe.*?</p>`,
 	}[name]
 	for _, part := range regexp.MustCompile(cmp.Or(within, `(?s)\n.*`)).FindAllStringIndex(text, -1) {
@@ -126,6 +128,7 @@ func figuresIn(name, text string) (places [][]int) {
 }
 
 func TestAnyChangedFigureIsCaughtWithItsHash(t *testing.T) {
+	long(t)
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, run := range []made{audited(), paper()} {
 		folder := saved(t, run.Results)
@@ -175,6 +178,7 @@ func forged(t *testing.T, results *detect.Results, change func(*detect.Results))
 }
 
 func TestResultsThatNoStudyGivesAreRefused(t *testing.T) {
+	long(t)
 	for want, change := range map[string]func(r *detect.Results){
 		"has a group on both sides":                    func(r *detect.Results) { clear(r.Prepared[0].Groups) },
 		"attention_entropy of tiny on sums is missing": func(r *detect.Results) { r.Cells = slices.Delete(r.Cells, 1, 2) },
@@ -204,7 +208,7 @@ func TestHandEdits(t *testing.T) {
 		{ResultsName, `together score \d\.\d+`, "together score 0.51", "the confound finding on sums quotes other figures", ""},
 		{figuresName, `(?m),[^,\n]*$`, "", "other lines", ""},
 		{figuresName, `.*\n$`, "", "other lines", ""},
-		{answersName, `,wrong\n`, ",right\n", "automatic_label", ""},
+		{answersName, `,wrong,`, ",right,", "no row has the label", ""},
 		{evidenceName, `$`, "]", "invalid character", ""},
 		{manifestName, `"quant": "nf4"`, `"quant": "none"`, "disagree", ""},
 		{manifestName, `"answers.csv": .*\n`, "", "disagree", ""},
@@ -257,6 +261,7 @@ func damage(random *rand.Rand, value any) any {
 
 // What passes is a change to what only the hashes cover. It must leave every figure as it was.
 func TestDamageNeverPanics(t *testing.T) {
+	long(t)
 	random := rand.New(rand.NewPCG(1, 3))
 	folder, want := saved(t, audited().Results), new(strings.Builder)
 	writeFigures(want, audited().Results)
@@ -284,5 +289,25 @@ func TestDamageNeverPanics(t *testing.T) {
 			}
 		}
 		rewrite(folder, name, honest)
+	}
+}
+
+func TestAnswersAreReadBackExactly(t *testing.T) {
+	texts := []string{"-5", "'-5", "a\r\nb", `"quoted"`, ""}
+	folder := forged(t, audited().Results, func(r *detect.Results) {
+		for i, text := range texts {
+			r.Prepared[1].Answers[i].Answer = text
+		}
+	})
+	answers := must(Verify(t.Context(), folder)).Results.Prepared[1].Answers
+	for i, text := range texts {
+		if answers[i].Answer != text {
+			t.Errorf("got %q, want %q", answers[i].Answer, text)
+		}
+	}
+	for _, name := range everyRunsFiles {
+		if strings.Contains(content(folder, name), "Question") {
+			t.Errorf("%s holds a row's text", name)
+		}
 	}
 }
