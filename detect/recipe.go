@@ -62,6 +62,8 @@ const (
 	confidenceGain = 0.005 // more, because it makes scoring about twice as slow
 )
 
+var detectorPenalties = []float64{10, 1, 0.1, 0.01}
+
 // fitted is a detector for one split, with the scores that its inner fits gave their check rows.
 type fitted struct {
 	Test
@@ -92,11 +94,12 @@ func (s *search) use(on split.Split, perClass int) {
 }
 
 // try keeps the best of some candidates if it gains enough, and of equals the first.
-func (s *search) try(ctx context.Context, gain float64, candidates ...candidate) {
+func (s *search) try(ctx context.Context, gain float64, penalties []float64, candidates ...candidate) {
 	_ = s.workers.each(ctx, len(candidates), func(i int) { // the caller checks ctx
 		c := &candidates[i]
-		data := s.rows.data(Trained, c.layer, c.Recipe)
-		c.Tuned = c.learner().Tune(data.Pick(s.picked), s.split, 0)
+		learner := c.learner()
+		learner.Penalties = penalties
+		c.Tuned = learner.Tune(s.rows.data(Trained, c.layer, c.Recipe).Pick(s.picked), s.split, 0)
 	})
 	if len(candidates) > 0 {
 		best := slices.MaxFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.Validation, b.Validation) })
@@ -121,18 +124,18 @@ func (s *search) chooseStates(ctx context.Context, on split.Split, layers []int,
 		}
 	}
 	s.use(on, coarseRows)
-	s.try(ctx, 0, first...)
+	s.try(ctx, 0, detectorPenalties[:3], first...)
 	s.use(on, math.MaxInt32)
-	s.try(ctx, 0, s.best)
+	s.try(ctx, 0, detectorPenalties, s.best)
 	if with := s.best; negation {
 		with.Negation = true
-		s.try(ctx, negationGain, with)
+		s.try(ctx, negationGain, detectorPenalties, with)
 	}
 	for stride /= 2; stride > 0; stride /= 2 {
 		at := slices.Index(layers, s.best.layer)
 		below, above := s.best, s.best
 		below.layer, above.layer = layers[max(at-stride, 0)], layers[min(at+stride, len(layers)-1)]
-		s.try(ctx, 0, below, above)
+		s.try(ctx, 0, []float64{s.best.Setting}, below, above)
 	}
 }
 
@@ -152,7 +155,7 @@ func (r *run) fitDetector(ctx context.Context, rows pool, on split.Split, allowe
 	s.chooseStates(ctx, on, layers, pools, !allowed.NoNegation && rarer >= 2*split.MinPerClass)
 	if with := s.best; !allowed.NoConfidence && !slices.ContainsFunc(rows, func(p *pairing) bool { return !p.features.predicted() }) {
 		with.Confidence = true
-		s.try(ctx, confidenceGain, with)
+		s.try(ctx, confidenceGain, []float64{s.best.Setting}, with)
 	}
 	err = r.workers.each(ctx, 1, func(int) {
 		data := rows.data(Trained, s.best.layer, s.best.Recipe)

@@ -17,6 +17,9 @@ type Logistic struct {
 	Cues int
 	// Gated says that one more column follows: see [Probe].
 	Gated bool
+	// Penalties, if set, are those that Tune tries, from strong to weak. It then stops at the first
+	// that does worse than the one before, since the weakest take the most steps.
+	Penalties []float64
 }
 
 // penalties go from strong to weak, each fit starting from the one before.
@@ -32,7 +35,11 @@ func (l Logistic) Tune(data Data, s split.Split, _ uint64) Tuned {
 
 	weights := dense.New(len(s.Inner), x.Cols+1)
 	best, start := Tuned{Validation: -1}, make([]float32, x.Cols+1)
-	for _, penalty := range penalties {
+	path := l.Penalties
+	if path == nil {
+		path = penalties
+	}
+	for _, penalty := range path {
 		scores := make([][]float64, len(s.Inner))
 		// The folds overlap so much that one's curvature serves all.
 		c := curvatureAt(weights.Row(0), x, s.Inner[0].Fit, penalty)
@@ -43,7 +50,12 @@ func (l Logistic) Tune(data Data, s split.Split, _ uint64) Tuned {
 		if tuned := validate(data, s.Inner, scores, penalty); tuned.Validation > best.Validation {
 			best = tuned
 			copy(start, weights.Row(0))
+		} else if l.Penalties != nil {
+			break
 		}
+	}
+	if len(s.Test) == 0 {
+		return best
 	}
 	minimise(start, data, s.Train, curvatureAt(start, x, s.Train, best.Setting))
 	best.Scores = margins(start, x, s.Test)
