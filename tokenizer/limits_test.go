@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -152,4 +153,39 @@ func checkLargestChats(t *testing.T, k *Tokenizer) {
 func TestLargestChatsAreWithinTheLimits(t *testing.T) {
 	fuzztest.SkipIfShort(t)
 	checkLargestChats(t, fixture("bytelevel"))
+}
+
+// Any filter or method, on large values and with large arguments, stays within the allowance.
+func TestNoCallEscapesTheMeter(t *testing.T) {
+	fuzztest.SkipIfShort(t)
+	random := rand.New(rand.NewPCG(27, 28))
+	pick := func(choices string) string { words := strings.Fields(choices); return words[random.IntN(len(words))] }
+	value := func() string {
+		return pick(`text text lines list [text,text] dict(a=text) 999999999 -999999999 '999999999' 9.9e99 2 '' 'a' 'in' none n`)
+	}
+	for range 200 {
+		expression := value()
+		for range 1 + random.IntN(3) {
+			arguments := ""
+			for range random.IntN(3) {
+				arguments += pick("_ _ _ _ indent= width= d= separators= attribute= count=") + value() + ","
+			}
+			arguments = "(" + strings.ReplaceAll(arguments, "_", "") + ")"
+			expression = "(" + expression + ")" + []string{
+				"|" + pick("tojson join replace indent trim list batch sort unique map select selectattr string escape round title from_json") + arguments,
+				"." + methods[random.IntN(len(methods))] + arguments,
+				pick("* + ~ ** % in") + " " + value(),
+				"[" + value() + ":" + value() + pick("] :2] :-1]"),
+				"|default(0) and range" + arguments,
+			}[random.IntN(5)]
+		}
+		source := `{% set text = 'a{}' * 9999 %}{% set lines = 'é\n' * 9999 %}{% set list = range(9999) %}{% set n = namespace(x=0) %}` +
+			"{% for i in range(99) %}{% set n.x = " + expression + " %}{% endfor %}{{ n.x }}"
+		passed := t.Run("", func(t *testing.T) {
+			fuzztest.Within(t, 64<<20, func() { render(source, Message{"user", "a"}) })
+		})
+		if !passed {
+			t.Fatal(expression)
+		}
+	}
 }
