@@ -86,7 +86,7 @@ func (r *run) findings(results *Results) []Finding {
 		}
 	}
 	if slices.ContainsFunc(results.Cells, func(cell *Cell) bool { return cell.Note == promptOnly }) {
-		general("sampling", "The sampling methods read only the prompt, never the answer that is labelled. Where a prompt is as likely to come with a true answer as with a false one, they are at chance by construction.")
+		general("sampling", "On rows that came with their answers, the sampling methods read only the prompt, never the answer that is labelled. Where a prompt is as likely to come with a true answer as with a false one, they are at chance by construction.")
 	}
 	return findings
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/midlayer/midlayer/detect"
 	"github.com/midlayer/midlayer/detect/report"
-	"github.com/midlayer/midlayer/internal/disk"
+	"github.com/midlayer/midlayer/safetensors/disk"
 )
 
 // present saves a study's results and prints them.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/midlayer/midlayer/detect"
-	"github.com/midlayer/midlayer/internal/disk"
+	"github.com/midlayer/midlayer/safetensors/disk"
 )
 
 // The files of a run's folder that other code opens by name.

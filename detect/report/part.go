@@ -14,7 +14,7 @@ import (
 	"slices"
 
 	"github.com/midlayer/midlayer/detect"
-	"github.com/midlayer/midlayer/internal/disk"
+	"github.com/midlayer/midlayer/safetensors/disk"
 )
 
 // A shard's folder has its work, and partName once that is all done.

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/midlayer/midlayer/detect"
-	"github.com/midlayer/midlayer/internal/disk"
+	"github.com/midlayer/midlayer/safetensors/disk"
 )
 
 // What a folder holds only while it is being written, or after a crash.

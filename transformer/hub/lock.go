@@ -4,7 +4,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/midlayer/midlayer/internal/disk"
+	"github.com/midlayer/midlayer/safetensors/disk"
 )
 
 // lock waits for the lock that Python's filelock would take on path, and reports that it is waiting.
