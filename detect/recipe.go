@@ -115,18 +115,20 @@ func (s *search) chooseStates(ctx context.Context, on split.Split, layers []int,
 	for len(layers) > (coarse+1)*stride {
 		stride *= 2
 	}
-	var first []candidate
-	for offset := 0; offset <= middle; offset += stride { // outwards, so that the middle wins ties
-		for _, i := range distinct(middle-offset, min(middle+offset, len(layers)-1)) {
-			for _, pool := range pools {
+	var finalists []candidate
+	for _, pool := range pools {
+		var first []candidate
+		for offset := 0; offset <= middle; offset += stride { // outwards, so that the middle wins ties
+			for _, i := range distinct(middle-offset, min(middle+offset, len(layers)-1)) {
 				first = append(first, candidate{layer: layers[i], Recipe: Recipe{Pool: pool}})
 			}
 		}
+		s.use(on, coarseRows)
+		s.try(ctx, 0, detectorPenalties[:3], first...)
+		finalists = append(finalists, s.best)
 	}
-	s.use(on, coarseRows)
-	s.try(ctx, 0, detectorPenalties[:3], first...)
 	s.use(on, math.MaxInt32)
-	s.try(ctx, 0, detectorPenalties, s.best)
+	s.try(ctx, 0, detectorPenalties, finalists...)
 	if with := s.best; negation {
 		with.Negation = true
 		s.try(ctx, negationGain, detectorPenalties, with)
