@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/midlayer/midlayer/internal/fuzztest"
+	"github.com/midlayer/midlayer/safetensors/fuzztest"
 )
 
 func TestFilesPastALimit(t *testing.T) {

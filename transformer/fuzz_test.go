@@ -8,7 +8,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/midlayer/midlayer/internal/fuzztest"
+	"github.com/midlayer/midlayer/safetensors/fuzztest"
 	"github.com/midlayer/midlayer/transformer/internal/fixture"
 )
 
