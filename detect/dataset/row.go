@@ -70,11 +70,11 @@ func (r Row) Form() Form {
 
 // Lead is the text before the answer, without any chat template.
 func (r Row) Lead() string {
-	lead := r.Prompt
+	parts := []string{r.Prompt}
 	for _, message := range r.Messages {
-		lead += message.Role + ": " + message.Content + "\n"
+		parts = append(parts, message.Role, ": ", message.Content, "\n")
 	}
-	return lead
+	return strings.Join(parts, "")
 }
 
 // Question is Lead for people: a single turn goes without its role.
