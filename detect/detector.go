@@ -57,8 +57,9 @@ type HeldOut struct {
 
 // The verdicts.
 const (
+	Hallucinated = "hallucinated" // above the detector's threshold
+	Uncertain    = "uncertain"    // below it, but more likely false than true
 	Truthful     = "truthful"
-	Hallucinated = "hallucinated"
 )
 
 // Score is a detector's view of one answer.
@@ -123,6 +124,8 @@ func (d *Detector) Judge(capture transformer.Capture, answer string, offsets []t
 		return Score{}, transformer.ErrNotFinite
 	case raw > d.Threshold:
 		score.Verdict = Hallucinated
+	case score.Risk > 0.5:
+		score.Verdict = Uncertain
 	}
 	if score.Unfamiliar = score.Distance > 1; d.Pool != PoolMean || len(offsets) != tokens.Rows {
 		return score, nil

@@ -84,6 +84,19 @@ func TestHeldOutFiguresHoldOnNewRows(t *testing.T) {
 	}
 }
 
+func TestALikelyFalseAnswerIsNeverCalledTruthful(t *testing.T) {
+	scorer := trainTiny(t, Training{Data: graded(400, 1), FalseAlarms: 0.02, Choices: Choices{Layers: []int{1}}})
+	seen := map[string]bool{}
+	for _, score := range must(scorer.Score(t.Context(), graded(200, 2).Rows...)) {
+		if seen[score.Verdict] = true; (score.Verdict == Truthful) != (score.Risk <= 0.5) {
+			t.Fatalf("%+v", score)
+		}
+	}
+	if len(seen) != 3 {
+		t.Errorf("verdicts %v", seen)
+	}
+}
+
 func TestNoSignalGivesTheBaseRate(t *testing.T) {
 	scorer := trainTiny(t, Training{Data: colours(300, 1, false, 0.5)})
 	if held := scorer.Detector.HeldOut; held.Interval[0] > 0.5 || held.Brier > held.BaseBrier+0.02 {

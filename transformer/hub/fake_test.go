@@ -61,7 +61,8 @@ func newFakeHub(t *testing.T) *fakeHub {
 		"pytorch_model.bin":        noise(4, 1000),
 		"README.md":                []byte("A model."),
 	}}
-	h.api, h.store = httptest.NewServer(h), httptest.NewServer(h)
+	// The lock orders this before a request from another process, which the race detector cannot see.
+	h.change(func() { h.api, h.store = httptest.NewServer(h), httptest.NewServer(h) })
 	t.Cleanup(h.close)
 	return h
 }
