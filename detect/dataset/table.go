@@ -53,7 +53,7 @@ func parseTable(source *source, emit emitter) error {
 		t.fenced = bytes.Contains(text[:above], []byte(fence))
 		return t.parseBody(source, emit)
 	}
-	return errors.New("no header row: " + wantedFields)
+	return errors.New("no header row, and JSON would begin with { or [: " + wantedFields)
 }
 
 // parseHeader returns a table without names if the line is no header.
