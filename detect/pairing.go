@@ -55,7 +55,7 @@ func (r *run) encodeRows(p *pairing) error {
 	}
 	for i, row := range set.Rows {
 		var err error
-		if row.Answer != "" || row.Gold == nil {
+		if !row.IsUnanswered() {
 			var encoded Encoded
 			encoded, err = text.Encode(row)
 			if p.rows[i] = encoded.Row; err == nil && p.checks != nil {

@@ -101,11 +101,9 @@ func (s *search) try(ctx context.Context, gain float64, penalties []float64, can
 		learner.Penalties = penalties
 		c.Tuned = learner.Tune(s.rows.data(Trained, c.layer, c.Recipe).Pick(s.picked), s.split, 0)
 	})
-	if len(candidates) > 0 {
-		best := slices.MaxFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.Validation, b.Validation) })
-		if best.Validation > s.best.Validation+gain {
-			s.best = best
-		}
+	best := slices.MaxFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.Validation, b.Validation) })
+	if best.Validation > s.best.Validation+gain {
+		s.best = best
 	}
 }
 

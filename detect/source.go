@@ -81,7 +81,7 @@ type Encoded struct {
 func (t Text) Encode(row dataset.Row) (e Encoded, err error) {
 	var encoded tokenizer.Row
 	switch {
-	case row.Answer == "" && row.Gold != nil:
+	case row.IsUnanswered():
 		err = errors.New("the row has gold answers, but no answer to read")
 	case row.Form() == dataset.Statement:
 		encoded, err = t.Tokenizer.EncodeStatement(row.Answer)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/midlayer/midlayer/detect"
 	"github.com/midlayer/midlayer/detect/dataset"
+	"github.com/midlayer/midlayer/safetensors/disk"
 )
 
 var scoreCommand = command{
@@ -51,15 +52,11 @@ func (s *scoreFlags) score(ctx context.Context, console *console) error {
 		return s.write(ctx, console, scorer, rows, console.out)
 	}
 	return publish(ctx, console, s.out, func(unfinished string) error {
-		file, err := os.Create(unfinished)
-		if err != nil {
-			return err
-		}
-		if err := cmp.Or(s.write(ctx, console, scorer, rows, file), file.Sync(), file.Close()); err != nil {
+		err := disk.Create(unfinished, func(out io.Writer) error { return s.write(ctx, console, scorer, rows, out) })
+		if _, missing := os.Stat(unfinished); err != nil && missing == nil {
 			console.notef("the scores so far are in %s", unfinished)
-			return err
 		}
-		return nil
+		return err
 	})
 }
 

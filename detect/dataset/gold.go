@@ -59,7 +59,8 @@ func parseList(text string) (items []string, err error) {
 	return items, nil
 }
 
-// Unanswered reports whether any row is a question for the model to answer.
-func (s Set) Unanswered() bool {
-	return slices.ContainsFunc(s.Rows, func(row Row) bool { return row.Gold != nil && row.Answer == "" })
-}
+// IsUnanswered reports whether the row is a question for the model to answer.
+func (r Row) IsUnanswered() bool { return r.Gold != nil && r.Answer == "" }
+
+// Unanswered reports whether any row is.
+func (s Set) Unanswered() bool { return slices.ContainsFunc(s.Rows, Row.IsUnanswered) }
