@@ -30,7 +30,7 @@ type Options struct {
 	// Precision is the arithmetic of NF4 matmuls: [tensor.Int16], the default, or [tensor.Int8].
 	//
 	// Int8 is faster and about as accurate as a bfloat16 model. On x86 it also halves the KV cache, and
-	// runs attention in int16. It needs AVX-512 VNNI, AVX-VNNI or Arm's dot-product extension. Without
+	// runs attention in int16. It needs AVX2 or Arm's dot-product extension. Without
 	// those it would be no faster, so the backend uses Int16. Info reports which is in use.
 	Precision tensor.Precision
 }

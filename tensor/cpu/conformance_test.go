@@ -24,7 +24,7 @@ func eachSet(t *testing.T, test func(*testing.T, variant)) {
 }
 
 // eachVariant is eachSet in both precisions. If the best set has no int8 kernels, it borrows the portable
-// ones, so that a machine with only AVX2 still tests the code around them, and int16 attention.
+// ones, so that every machine tests the code around them.
 func eachVariant(t *testing.T, test func(*testing.T, variant)) {
 	eachSet(t, test)
 	for i, set := range simd.Available() {

@@ -80,7 +80,7 @@ func (b *Backend) NewLinear(spec tensor.LinearSpec) (tensor.Linear, error) {
 		rows, _ := part.Shape()
 		var format *simd.Format
 		if l.quantized {
-			format = formatOf(part.NF4, b.precision)
+			format = b.formatOf(part.NF4)
 		}
 		for row := 0; row < rows; row, index = row+simd.Panel, index+step {
 			p := &l.panels[index]
@@ -197,11 +197,11 @@ func interleave[T any](dst, src []T, rows int) {
 
 // formatOf describes a matrix to the kernels, which expect double quantization. Plain float32 scales are
 // expressed in that form: each scale is the factor of a group of one block, and scale code 0 means 1.
-func formatOf(m *nf4.Matrix, precision tensor.Precision) *simd.Format {
+func (b *Backend) formatOf(m *nf4.Matrix) *simd.Format {
 	if m.Nested == nil {
-		return simd.NewFormat(&m.Codebook, &[256]float32{1}, 0, precision)
+		return b.kernels.NewFormat(&m.Codebook, &[256]float32{1}, 0, b.precision)
 	}
-	return simd.NewFormat(&m.Codebook, &m.Nested.Map, m.Nested.Offset, precision)
+	return b.kernels.NewFormat(&m.Codebook, &m.Nested.Map, m.Nested.Offset, b.precision)
 }
 
 func (p *panel) fillScales(m *nf4.Matrix, row int) {

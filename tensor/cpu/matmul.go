@@ -11,7 +11,7 @@ import (
 // simd multiplies one chunk by one panel.
 const (
 	// chunkTokens is the most tokens in a chunk. Their sums, and their inputs for one quantization
-	// block, stay in the L1 cache. It is a multiple of every kernel's tile height, which is 6, 10 or 12.
+	// block, stay in the L1 cache. It is a multiple of every kernel's tile height, which is 3, 6, 10 or 12.
 	chunkTokens = 10 * simd.TileRows
 	// minChunkTokens is the smallest chunk that is worth dequantizing a panel once more.
 	minChunkTokens = 3 * simd.TileRows

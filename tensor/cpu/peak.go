@@ -6,7 +6,7 @@ import "github.com/midlayer/midlayer/tensor/internal/simd"
 // NF4 matmul, or else of a dense one, for a few milliseconds on data that stays in its L1 cache.
 // operations is the number of multiplications and additions in one call of run.
 func (b *Backend) MathPeak(quantized bool) (operations float64, run func()) {
-	job := &peakJob{quantized: quantized, format: simd.NewFormat(&[16]float32{1}, new([256]float32), 0, b.precision)}
+	job := &peakJob{quantized: quantized, format: b.kernels.NewFormat(&[16]float32{1}, new([256]float32), 0, b.precision)}
 	items := len(b.pool.workers)
 	operations = 2 * float64(items) * peakRepeats * chunkTokens * simd.Block * simd.Panel
 	return operations, func() { b.pool.run(job, items, 1) }

@@ -3,37 +3,39 @@
 package simd
 
 var avx2 = Set{
-	affine:         affineAVX2,
-	addScaled:      addScaledAVX2,
-	multiply:       multiplyAVX2,
-	maximum:        maximumAVX2,
-	rope:           ropeAVX2,
-	gatedSiLU:      gatedSiLUAVX2,
-	gelu:           geluAVX2,
-	geluGradient:   geluGradientAVX2,
-	adamW:          adamWAVX2,
-	scoreBounds:    scoreBoundsAVX2,
-	sum:            sumAVX2,
-	dot:            dotAVX2,
-	largest:        largestAVX2,
-	exp:            expAVX2,
-	sumAbove:       sumAboveAVX2,
-	skipBelow:      skipBelowAVX2,
-	prefetch:       prefetchAVX2,
-	copyPanel:      copyPanelAVX2,
-	addPanel:       addPanelAVX2,
-	transpose:      transposeAVX2,
-	productF32:     productF32AVX2,
-	productF16:     productF16AVX2,
-	productBF16:    productBF16AVX2,
-	quantize:       quantizeAVX2,
-	productNF4:     productNF4AVX2,
-	productApprox:  productApproxAVX2,
-	productInt16:   productInt16AVX2,
-	quantizeF32:    quantizeF32AVX2,
-	quantizeF16:    quantizeF16AVX2,
-	quantizeBF16:   quantizeBF16AVX2,
-	interleaveRows: interleaveRowsAVX2,
+	affine:            affineAVX2,
+	addScaled:         addScaledAVX2,
+	multiply:          multiplyAVX2,
+	maximum:           maximumAVX2,
+	rope:              ropeAVX2,
+	gatedSiLU:         gatedSiLUAVX2,
+	gelu:              geluAVX2,
+	geluGradient:      geluGradientAVX2,
+	adamW:             adamWAVX2,
+	scoreBounds:       scoreBoundsAVX2,
+	sum:               sumAVX2,
+	dot:               dotAVX2,
+	largest:           largestAVX2,
+	exp:               expAVX2,
+	sumAbove:          sumAboveAVX2,
+	skipBelow:         skipBelowAVX2,
+	prefetch:          prefetchAVX2,
+	copyPanel:         copyPanelAVX2,
+	addPanel:          addPanelAVX2,
+	transpose:         transposeAVX2,
+	productF32:        productF32AVX2,
+	productF16:        productF16AVX2,
+	productBF16:       productBF16AVX2,
+	quantize:          quantizeAVX2,
+	productNF4:        productNF4AVX2,
+	productApprox:     productApproxAVX2,
+	productInt16:      productInt16AVX2,
+	quantizeF32:       quantizeF32AVX2,
+	quantizeF16:       quantizeF16AVX2,
+	quantizeBF16:      quantizeBF16AVX2,
+	interleaveRows:    interleaveRowsAVX2,
+	quantizeSubBlocks: quantizeSubBlocksAVX2,
+	productNF4Int8:    productNF4Int8AVX2,
 }
 
 //go:noescape
@@ -128,3 +130,9 @@ func quantizeBF16AVX2(dst []int16, squares *[32]float32, src []byte, factor floa
 
 //go:noescape
 func interleaveRowsAVX2(dst *[2048]int16, src []int16, starts *[64]int)
+
+//go:noescape
+func quantizeSubBlocksAVX2(dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold float32, minusZero float32)
+
+//go:noescape
+func productNF4Int8AVX2(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format, outliers []outlier, starts []int32)

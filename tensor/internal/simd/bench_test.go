@@ -17,11 +17,11 @@ func BenchmarkKernels(b *testing.B) {
 			var halves []uint16
 			c := Rows{Grow(&sums, tokens*Panel), Panel}
 			a := Rows{Grow(&values, tokens*PaddedStride(blocks*Block)), PaddedStride(blocks * Block)}
-			weights := &Weights{Grow(&codes, blocks*BlockBytes), make([]byte, blocks*Panel), new([Panel]float32), NewFormat(&[16]float32{1}, new([256]float32), 0, tensor.Int16)}
+			weights := &Weights{Grow(&codes, blocks*BlockBytes), make([]byte, blocks*Panel), new([Panel]float32), set.NewFormat(&[16]float32{1}, new([256]float32), 0, tensor.Int16)}
 			var inputs Inputs
 			set.Quantize(&inputs, a, tokens, blocks, weights.Format)
 			weights8, set8 := *weights, set.WithInt8()
-			weights8.Format = NewFormat(&[16]float32{1}, new([256]float32), 0, tensor.Int8)
+			weights8.Format = set8.NewFormat(&[16]float32{1}, new([256]float32), 0, tensor.Int8)
 			var inputs8 Inputs
 			set8.Quantize(&inputs8, a, tokens, blocks, weights8.Format)
 			halves = Grow(&halves, blocks*Block*Panel)

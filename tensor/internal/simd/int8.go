@@ -35,27 +35,38 @@ func (s *Set) WithInt8() *Set {
 	return &set
 }
 
-// bestInt8Limit returns the level, not necessarily whole, to which the codebook's largest magnitude is
-// scaled before rounding. Of those a little below 127, it takes the one that rounds the codebook with the
-// least squared error. For NF4 that is about 124.1.
-func bestInt8Limit(codebook *[16]float32, absmax float32) float32 {
-	best, leastError := float64(int8Limit), math.Inf(1)
-	for limit := float64(int8Limit); limit > 112; limit -= 1.0 / 16 {
-		squares := 0.0
-		for _, value := range codebook {
-			level := float64(value) / float64(absmax) * limit
-			difference := (level - math.RoundToEven(level)) / limit
-			squares += difference * difference
-		}
-		if squares < leastError {
-			best, leastError = limit, squares
+// fitSignedLevels returns the factor for which codebook × factor lies closest to whole numbers within ±127.
+// For NF4 that is about 124.1.
+func fitSignedLevels(codebook *[16]float32, absmax float64) (factor float64) {
+	leastError := math.Inf(1)
+	for top := float64(int8Limit); top > 112; top -= 1.0 / 16 {
+		if squares := roundingError(codebook, top/absmax, 0); squares < leastError {
+			factor, leastError = top/absmax, squares
 		}
 	}
-	return float32(best)
+	return factor
+}
+
+// roundingError returns the squared error of rounding codebook × factor + zero, in the codebook's units.
+func roundingError(codebook *[16]float32, factor, zero float64) (squares float64) {
+	for _, value := range codebook {
+		level := float64(value)*factor + zero
+		difference := level - math.RoundToEven(level)
+		squares += difference * difference
+	}
+	return squares / (factor * factor)
+}
+
+// int8BlockBytes is the size of one token's quantized inputs for one block.
+func (s *Set) int8BlockBytes() int {
+	if s.quantizeSubBlocks != nil {
+		return Block + multiplierBytes
+	}
+	return Block
 }
 
 type int8Inputs struct {
-	values   []int8    // [blocks, tokens, Block], with 0 in place of each outlier
+	values   []int8    // [blocks, tokens, int8BlockBytes], with 0 in place of each outlier
 	masks    []uint64  // [blocks, tokens]: bit i is set if input i of the block is an outlier
 	outliers []outlier // ordered by block, then token, then input
 	starts   []int32   // the index of each block's first outlier, and then the number of outliers
@@ -73,14 +84,19 @@ type outlier struct {
 // high nibble of their byte.
 func codeShift(input int) int { return 4 * (input&7 ^ 1) }
 
-func (s *Set) quantizeRowsInt8(dst *Inputs, src Rows, tokens, blocks int, unit float32) {
-	in := &dst.int8
+func (s *Set) quantizeRowsInt8(dst *Inputs, src Rows, tokens, blocks int, format *Format) {
+	in, size := &dst.int8, s.int8BlockBytes()
 	dst.tokens, dst.headers = tokens, Grow(&dst.headers, blocks*tokens)
-	in.values, in.masks = Grow(&in.values, blocks*tokens*Block), Grow(&in.masks, blocks*tokens)
+	in.values, in.masks = Grow(&in.values, blocks*tokens*size), Grow(&in.masks, blocks*tokens)
 	for token := range tokens {
 		row := src.Row(token, blocks*Block)
 		threshold := float32(outlierThreshold * math.Sqrt(s.Dot(row, row)/float64(len(row))))
-		s.quantizeInt8(in.values[token*Block:], dst.headers[token:], in.masks[token:], row, tokens, unit/int8Limit, threshold)
+		values, headers, masks := in.values[token*size:], dst.headers[token:], in.masks[token:]
+		if s.quantizeSubBlocks != nil {
+			s.quantizeSubBlocks(values, headers, masks, row, tokens, format.unit, threshold, -format.zero)
+		} else {
+			s.quantizeInt8(values, headers, masks, row, tokens, format.unit/int8Limit, threshold)
+		}
 	}
 
 	in.outliers, in.starts = in.outliers[:0], append(in.starts[:0], 0)

@@ -34,25 +34,29 @@ type Format struct {
 	codebook  [16]float32
 	planes    [4][16]byte // the bytes of codebook, from the least significant
 	offset    float32
-	unit      float32 // the codebook value that level 1 stands for
+	unit      float32 // the codebook value that a step of one level stands for
+	zero      float32 // the level that stands for 0
 	int8      bool
 }
 
 // NewFormat describes weights codebook[code] × (scaleMap[scale code] × factor + offset). precision is
 // Int16, or Int8 for a set that has int8 kernels.
-func NewFormat(codebook *[16]float32, scaleMap *[256]float32, offset float32, precision tensor.Precision) *Format {
+func (s *Set) NewFormat(codebook *[16]float32, scaleMap *[256]float32, offset float32, precision tensor.Precision) *Format {
 	format := &Format{scaleMap: *scaleMap, codebook: *codebook, offset: offset, int8: precision == tensor.Int8}
 	absmax := float32(minAbsmax)
 	for _, value := range codebook {
 		absmax = max(absmax, value, -value)
 	}
-	limit := float32(levelLimit)
-	if format.int8 {
-		limit = bestInt8Limit(codebook, absmax)
+	factor, zero := levelLimit/float64(absmax), 0.0
+	switch {
+	case format.int8 && s.quantizeSubBlocks != nil:
+		factor, zero = fitUnsignedLevels(codebook)
+	case format.int8:
+		factor = fitSignedLevels(codebook, float64(absmax))
 	}
-	format.unit = absmax / limit
+	format.unit, format.zero = float32(1/factor), float32(zero)
 	for i, value := range codebook {
-		level := int16(math.Round(float64(value) / float64(absmax) * float64(limit)))
+		level := int16(math.Round(float64(value)*factor + zero))
 		format.levels[i], format.low[i], format.high[i] = level, byte(level), byte(level>>8)
 		for plane := range format.planes {
 			format.planes[plane][i] = byte(math.Float32bits(value) >> (8 * plane))
@@ -79,7 +83,7 @@ type blockHeader struct {
 // holds NaN or an infinity makes its row's products NaN or infinite.
 func (s *Set) Quantize(dst *Inputs, src Rows, tokens, blocks int, format *Format) {
 	if format.int8 {
-		s.quantizeRowsInt8(dst, src, tokens, blocks, format.unit)
+		s.quantizeRowsInt8(dst, src, tokens, blocks, format)
 	} else {
 		s.quantizeRows(dst, src, tokens, blocks, format.unit)
 	}
@@ -109,8 +113,8 @@ func (s *Set) ProductNF4(sums []float32, inputs *Inputs, block int, weights *Wei
 	from, to := block*inputs.tokens, (block+blocks)*inputs.tokens
 	sums, headers, codes := sums[:inputs.tokens*Panel], inputs.headers[from:to], weights.Codes[:blocks*BlockBytes]
 	if weights.Format.int8 {
-		in := &inputs.int8
-		s.productNF4Int8(sums, in.values[from*Block:to*Block], headers, inputs.tokens,
+		in, size := &inputs.int8, s.int8BlockBytes()
+		s.productNF4Int8(sums, in.values[from*size:to*size], headers, inputs.tokens,
 			codes, weights.ScaleCodes, weights.Factors, weights.Format, in.outliers, in.starts[block:block+blocks+1])
 		return
 	}

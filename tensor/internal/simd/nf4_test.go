@@ -25,7 +25,7 @@ const testBlocks = 3
 // It takes the first block and the rest in two calls. One more row of sums follows, which must not change.
 func productNF4(set *Set, precision tensor.Precision, rows []float32, pattern []byte) []float32 {
 	scaleMap, bytes := [256]float32(normal(256, 6)), slices.Repeat(pattern, testBlocks*BlockBytes)
-	factors, format := (*[Panel]float32)(normal(Panel, 7)), NewFormat(&testCodebook, &scaleMap, 0.25, precision)
+	factors, format := (*[Panel]float32)(normal(Panel, 7)), set.NewFormat(&testCodebook, &scaleMap, 0.25, precision)
 	var inputs Inputs
 	tokens := len(rows) / (testBlocks * Block)
 	set.Quantize(&inputs, Rows{rows, testBlocks * Block}, tokens, testBlocks, format)
@@ -54,13 +54,17 @@ func withOutliers(count int) []float32 {
 
 func TestProductNF4MatchesPortable(t *testing.T) {
 	eachPrecision(t, func(t *testing.T, set *Set, precision tensor.Precision) {
+		reference := portable.WithInt8()
+		if precision == tensor.Int8 && set.quantizeSubBlocks != nil {
+			reference = withWideSums(set)
+		}
 		for tokens := 1; tokens <= 2*TileRows+1; tokens++ {
 			size := tokens * testBlocks * Block
 			// Constant rows against extreme codes bring the integer sums to their limit.
 			ones, minusOnes := slices.Repeat([]float32{1}, size), slices.Repeat([]float32{-1}, size)
 			for _, rows := range [][]float32{normal(size, 9), withOutliers(size), ones, minusOnes, make([]float32, size)} {
 				for _, pattern := range [][]byte{variedCodes(), {0xff}, {0x00}} {
-					if !agree(productNF4(set, precision, rows, pattern), productNF4(portable.WithInt8(), precision, rows, pattern), 1e-5) {
+					if !agree(productNF4(set, precision, rows, pattern), productNF4(reference, precision, rows, pattern), 1e-5) {
 						t.Fatalf("%d tokens starting with %v differ for codes starting with %#x", tokens, rows[0], pattern[:1])
 					}
 				}

@@ -13,7 +13,7 @@ func vectorSets() (sets []*Set) {
 		set.Name = name
 		set.quantize, set.productNF4 = int16s.quantize, int16s.productNF4
 		set.productApprox, set.productInt16 = int16s.productApprox, int16s.productInt16
-		set.quantizeInt8, set.productNF4Int8 = int8s.quantizeInt8, int8s.productNF4Int8
+		set.quantizeInt8, set.quantizeSubBlocks, set.productNF4Int8 = int8s.quantizeInt8, int8s.quantizeSubBlocks, int8s.productNF4Int8
 		sets = append(sets, &set)
 	}
 	if x86.HasAVX512F && x86.HasAVX512BW && x86.HasAVX512DQ && x86.HasAVX512VL && x86.HasAVX512VNNI {
@@ -25,8 +25,7 @@ func vectorSets() (sets []*Set) {
 	if x86.HasAVXVNNI {
 		add("AVX-VNNI", avx2, vnni, vnni)
 	}
-	// Without VNNI, 32 int8 products take two multiply instructions, as they do in int16.
-	add("AVX2", avx2, avx2, Set{})
+	add("AVX2", avx2, avx2, avx2)
 	return sets
 }
 

@@ -44,9 +44,11 @@ type Set struct {
 	quantize   func(dst []int16, headers []blockHeader, src []float32, tokens int, unit float32)
 	productNF4 func(sums []float32, inputs []int16, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format)
 
-	// These are nil unless the processor has an int8 dot product. See int8.go.
-	quantizeInt8   func(dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold float32)
-	productNF4Int8 func(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format, outliers []outlier, starts []int32)
+	// These are nil unless int8 products are faster than int16 ones. A set has one of the two quantizers.
+	// See int8.go and subblock.go.
+	quantizeSubBlocks func(dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold, minusZero float32)
+	quantizeInt8      func(dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold float32)
+	productNF4Int8    func(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format, outliers []outlier, starts []int32)
 
 	// These are nil unless int16 products are faster than float32 ones. See approx.go and int16.go.
 	quantizeF32, quantizeF16, quantizeBF16 func(dst []int16, squares *[Panel]float32, src []byte, factor float32)

@@ -67,18 +67,25 @@ type intType struct {
 	bytes      int
 	inputLimit float32
 	inputOrder [8]int
+	subBlocks  bool // see x86_subblock.go
 }
 
 var (
-	i16 = intType{2, 8191, [8]int{1, 5, 0, 4, 3, 7, 2, 6}}
-	i8  = intType{1, 127, [8]int{1, 3, 5, 7, 0, 2, 4, 6}}
+	i16         = intType{2, 8191, [8]int{1, 5, 0, 4, 3, 7, 2, 6}, false}
+	i8          = intType{1, 127, [8]int{1, 3, 5, 7, 0, 2, 4, 6}, false}
+	i8SubBlocks = intType{i8.bytes, i8.inputLimit, i8.inputOrder, true}
 )
 
 func (t intType) groupSteps() int { return 2 * t.bytes }
 func (t intType) blockSteps() int { return groups * t.groupSteps() }
 
 // tokenBytes is the size of one token's inputs for one block.
-func (t intType) tokenBytes() int { return block * t.bytes }
+func (t intType) tokenBytes() int {
+	if t.subBlocks {
+		return block + 2*block/8 // an int16 multiplier for every eight inputs
+	}
+	return block * t.bytes
+}
 
 // inputByte gives the byte shuffle that puts every eight inputs of a 128-bit lane into inputOrder.
 func (t intType) inputByte(i int) byte {

@@ -66,12 +66,24 @@ func int16Kernels(t target) []kernel {
 
 func int8Kernels(t target) []kernel {
 	return []kernel{
-		{"quantizeInt8", "(dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold float32)", t.quantizeInt8},
-		{"productNF4Int8", "(sums []float32, inputs []int8, " + nf4Parameters + ", outliers []outlier, starts []int32)", func() { t.productNF4(i8) }},
+		{"quantizeInt8", "(" + quantizeInt8Parameters + ")", t.quantizeInt8},
+		{"productNF4Int8", productInt8Signature, func() { t.productNF4(i8) }},
 	}
 }
 
-const nf4Parameters = "headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format"
+func subBlockKernels(t target) []kernel {
+	x := t.(*x86)
+	return []kernel{
+		{"quantizeSubBlocks", "(" + quantizeInt8Parameters + ", minusZero float32)", func() { x.quantizeBytes(i8SubBlocks) }},
+		{"productNF4Int8", productInt8Signature, func() { x.productNF4(i8SubBlocks) }},
+	}
+}
+
+const (
+	nf4Parameters          = "headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format"
+	quantizeInt8Parameters = "dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold float32"
+	productInt8Signature   = "(sums []float32, inputs []int8, " + nf4Parameters + ", outliers []outlier, starts []int32)"
+)
 
 // x86Int16Kernels replace float32 products with int16 ones. On NEON those would be no faster.
 func x86Int16Kernels(t target) []kernel {
@@ -111,7 +123,7 @@ func main() {
 	dir := flag.String("dir", ".", "the folder of package simd")
 	flag.Parse()
 	for _, set := range []set{
-		{"AVX2", "amd64", newX86(features{width: 8}), families{floatKernels, int16Kernels, x86Int16Kernels, x86PackingKernels}},
+		{"AVX2", "amd64", newX86(features{width: 8}), families{floatKernels, int16Kernels, x86Int16Kernels, x86PackingKernels, subBlockKernels}},
 		{"VNNI", "amd64", newX86(features{width: 8, vnni: true}), families{int16Kernels, x86Int16Kernels, int8Kernels}},
 		{"AVX512", "amd64", newX86(features{width: 16, vnni: true}), families{floatKernels, int16Kernels, x86Int16Kernels, x86PackingKernels, int8Kernels}},
 		{"Winograd", "amd64", newX86(features{width: 16, vnni: true, winograd: true}), families{int16Kernels, x86Int16Kernels}},

@@ -10,9 +10,11 @@ import (
 // VPDPBUSD multiplies unsigned bytes by signed ones. So the int8 product adds 128 to every level, and
 // starts each sum from −128 × the sum of the block's inputs, which quantizeInt8 puts in the header.
 
-func (x *x86) quantizeInt8() {
+func (x *x86) quantizeInt8() { x.quantizeBytes(i8) }
+
+func (x *x86) quantizeBytes(t intType) {
 	dst, headers, masks, src := x.base("dst"), x.base("headers"), x.base("masks"), x.base("src")
-	dstStep, headersStep := x.scaled("tokens", i8.tokenBytes()), x.scaled("tokens", headerBytes)
+	dstStep, headersStep := x.scaled("tokens", t.tokenBytes()), x.scaled("tokens", headerBytes)
 	x.repeat(x.length("src"), block, func() {
 		threshold := x.argument("threshold")
 		values := tabulate(block/x.width, func(i int) reg.VecVirtual {
@@ -21,14 +23,11 @@ func (x *x86) quantizeInt8() {
 			x.storeMask(isOutlier, at(masks, i*x.width/8))
 			return x.blend(isOutlier, x.zeros(1)[0], v).(reg.VecVirtual)
 		})
-		x.roundBlock(values, x.argument("unit"), x.bits(math.Float32bits(i8.inputLimit)), headers)
-
-		var sum vector = values[0]
-		for _, v := range values[1:] {
-			sum = x.apply(addInts, sum, v)
+		if t.subBlocks {
+			x.roundSubBlocks(values, dst, headers)
+		} else {
+			x.roundBytes(values, headers)
 		}
-		correction := x.apply(multiplyInts, x.reduce(addInts, sum), x.bits(1<<32-128))
-		x.VMOVSS(correction.(reg.VecVirtual).AsX(), at(headers, headerCorrection))
 
 		// Packing works within 128-bit lanes, so it leaves groups of four inputs transposed.
 		lanes := x.width / 4
@@ -47,6 +46,17 @@ func (x *x86) quantizeInt8() {
 		x.ADDQ(headersStep, headers)
 		x.ADDQ(headersStep, masks) // a mask is as large as a header
 	})
+}
+
+// roundBytes rounds a block of inputs in place, and writes its scale and correction to its header.
+func (x *x86) roundBytes(values []reg.VecVirtual, header reg.Register) {
+	x.roundBlock(values, x.argument("unit"), x.bits(math.Float32bits(i8.inputLimit)), header)
+	var sum vector = values[0]
+	for _, v := range values[1:] {
+		sum = x.apply(addInts, sum, v)
+	}
+	correction := x.apply(multiplyInts, x.reduce(addInts, sum), x.bits(1<<32-128))
+	x.VMOVSS(correction.(reg.VecVirtual).AsX(), at(header, headerCorrection))
 }
 
 // storeMask writes one bit for each lane of a comparison's result.
@@ -68,7 +78,9 @@ func (k nf4Kernel) int8Expander() expander {
 	} else {
 		k.VBROADCASTI128(at(k.format, formatLow), table)
 	}
-	k.update(xor, table, k.bits(0x80808080)) // adds 128 to each byte
+	if !k.subBlocks { // whose levels are unsigned already
+		k.update(xor, table, k.bits(0x80808080)) // adds 128 to each byte
+	}
 	nibble := k.bits(0x0f0f0f0f)
 	return func(codes reg.VecVirtual, use func(int, reg.VecVirtual)) {
 		for step := range 2 {

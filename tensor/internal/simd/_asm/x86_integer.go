@@ -7,37 +7,46 @@ import (
 
 // intKernel emits the inner loop that all integer products share.
 //
-// A tile is 6, 10 or 12 tokens by two vectors of outputs, with int32 accumulators in registers. Each step
+// A tile is 3, 6, 10 or 12 tokens by two vectors of outputs, with int32 accumulators in registers. Each step
 // loads two vectors of levels, and multiplies them by a broadcast 32-bit lane of each token's inputs.
 type intKernel struct {
 	*x86
 	intType
 }
 
-// accumulate adds to each lane of sum the dot product of that lane of levels and of inputs.
-func (k intKernel) accumulate(sum, levels, inputs reg.VecVirtual) {
-	switch {
-	case k.intType == i8:
-		k.VPDPBUSD(inputs, levels, sum) // the levels are the unsigned operand
-	case k.vnni:
-		k.VPDPWSSD(levels, inputs, sum)
-	default:
-		products := k.register()
-		k.VPMADDWD(levels, inputs, products)
-		k.VPADDD(products, sum, sum)
+// accumulate adds to each lane of sums[i] the dot product of that lane of levels[i] and of inputs.
+func (k intKernel) accumulate(sums []reg.VecVirtual, inputs reg.VecVirtual, levels []reg.VecVirtual) {
+	if !k.vnni {
+		k.addWords(sums, inputs, levels)
+		return
+	}
+	for i, level := range levels {
+		if k.intType == i8 {
+			k.VPDPBUSD(inputs, level, sums[i]) // the levels are the unsigned operand
+		} else {
+			k.VPDPWSSD(level, inputs, sums[i])
+		}
 	}
 }
 
-func (k intKernel) accumulateRow(accumulators []reg.VecVirtual, input reg.VecVirtual, levels []reg.VecVirtual) {
+// addWords is accumulate for int16 without VNNI.
+func (x *x86) addWords(sums []reg.VecVirtual, inputs reg.VecVirtual, levels []reg.VecVirtual) {
+	products := x.registers(len(levels))
 	for i, level := range levels {
-		k.accumulate(accumulators[i], level, input)
+		x.VPMADDWD(level, inputs, products[i])
+	}
+	for i, product := range products {
+		x.VPADDD(product, sums[i], sums[i])
 	}
 }
 
 // intTileRows is the height of a full tile.
 func (k intKernel) intTileRows() int {
-	if k.winograd {
+	switch {
+	case k.winograd:
 		return winogradTileRows
+	case k.subBlocks:
+		return subBlockTileRows
 	}
 	return k.tileRows()
 }
@@ -85,13 +94,13 @@ func (k intKernel) multiplyBlock(accumulators []reg.VecVirtual, height int, inpu
 			plain := weights(2)
 			pairWith(func(token int) {
 				next := (token + 1) % height
-				k.accumulateRow(accumulators[next*count:], lane(next, 2), plain)
+				k.accumulate(accumulators[next*count:], lane(next, 2), plain)
 			})
 		} else {
 			for step := range unroll {
 				these := weights(step)
 				for token := range height {
-					k.accumulateRow(accumulators[token*count:], lane(token, step), these)
+					k.accumulate(accumulators[token*count:], lane(token, step), these)
 				}
 			}
 		}

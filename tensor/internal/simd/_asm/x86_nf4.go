@@ -63,7 +63,7 @@ type nf4Kernel struct {
 }
 
 // productNF4 goes through a panel one quantization block at a time. For each block it decodes the 32
-// scales, iterations the codes into integer levels by table lookup, and multiplies those by every token.
+// scales, turns the codes into integer levels by table lookup, and multiplies those by every token.
 // For a few tokens, the levels go straight from the lookup into the multiplication. For more, they are
 // written to the stack once and read by every tile.
 func (x *x86) productNF4(t intType) {
@@ -74,18 +74,22 @@ func (x *x86) productNF4(t intType) {
 		x.repeat(x.length("scaleCodes"), panel, func() {
 			k.decodeScales()
 			body(x.base("sums"))
-			if t == i8 {
+			if t != i16 {
 				k.addOutliers()
 			}
 		})
 	}
 
+	multiplyFromCodes, tile := k.multiplyFromCodes, k.tile
+	if t.subBlocks {
+		multiplyFromCodes, tile = k.multiplySubBlocksFromCodes, k.subBlockTile
+	}
 	done := x.label("done")
 	for tokens := 1; tokens <= x.width/4; tokens++ {
 		more := x.label("more")
 		x.CMPQ(x.address("tokens"), U32(tokens))
 		x.JNE(LabelRef(more))
-		eachBlock(func(sums reg.Register) { k.multiplyFromCodes(sums, tokens) })
+		eachBlock(func(sums reg.Register) { multiplyFromCodes(sums, tokens) })
 		x.JMP(LabelRef(done))
 		x.Label(more)
 	}
@@ -93,12 +97,12 @@ func (x *x86) productNF4(t intType) {
 		levels := x.copyOf(k.scratch)
 		k.eachGroup(func(vector, step int, v reg.VecVirtual) {
 			x.VMOVUPS(v, at(levels, scratchLevels+step*stepBytes+vector*x.size()))
-		}, func() { x.advance(levels, t.groupSteps()*stepBytes) })
+		}, func(steps int) { x.advance(levels, steps*stepBytes) })
 		if x.winograd {
 			x.storeLevelCorrections(k.scratch)
 		}
 		x.tiles(x.number("tokens"), k.intTileRows(), func(height int) {
-			x.columnGroups(height, func(first, count int) { k.tile(sums, height, first, count) })
+			tile(sums, height)
 			k.skipTokens(sums, height)
 		})
 	})
@@ -166,22 +170,30 @@ func (k nf4Kernel) mapByPermuting() []reg.VecVirtual {
 	})
 }
 
-// eachGroup emits a loop over a block's codes that hands each vector of levels to use.
-func (k nf4Kernel) eachGroup(use func(vector, step int, levels reg.VecVirtual), next func()) {
+// eachGroup emits a loop over a block's codes that hands each vector of levels to use. An iteration takes
+// one group, or the two that share sub-blocks, and ends by calling next with its number of steps.
+func (k nf4Kernel) eachGroup(use func(vector, step int, levels reg.VecVirtual), next func(steps int)) {
 	newExpander := k.int16Expander
-	if k.intType == i8 {
+	if k.intType != i16 {
 		newExpander = k.int8Expander
 	}
 	expand := newExpander()
-	k.repeatTimes(groups, func() {
-		for line := 0; line < groupBytes; line += 64 {
+	together := 1
+	if k.subBlocks {
+		together = subBlockSteps / k.groupSteps()
+	}
+	k.repeatTimes(groups/together, func() {
+		for line := 0; line < together*groupBytes; line += 64 {
 			k.PREFETCHT0(at(k.codes, prefetchBytes+line))
 		}
 		for i := range k.vectors() {
-			expand(k.loadVec(at(k.codes, i*k.size())), func(step int, levels reg.VecVirtual) { use(i, step, levels) })
+			for group := range together {
+				codes := k.loadVec(at(k.codes, group*groupBytes+i*k.size()))
+				expand(codes, func(step int, levels reg.VecVirtual) { use(i, group*k.groupSteps()+step, levels) })
+			}
 		}
-		k.advance(k.codes, groupBytes)
-		next()
+		k.advance(k.codes, together*groupBytes)
+		next(together * k.groupSteps())
 	})
 }
 
@@ -241,12 +253,18 @@ func (k nf4Kernel) multiplyFromCodes(sums reg.Register, tokens int) {
 	inputs := k.copyOf(k.inputs)
 	k.eachGroup(func(vector, step int, levels reg.VecVirtual) {
 		for token := range tokens {
-			k.accumulate(accumulators[step%ways*size+token*k.vectors()+vector], levels, k.broadcast(at(inputs, token*k.tokenBytes()+4*step)))
+			lane := k.broadcast(at(inputs, token*k.tokenBytes()+4*step))
+			k.accumulate(accumulators[step%ways*size+token*k.vectors()+vector:], lane, []reg.VecVirtual{levels})
 		}
-	}, func() { k.advance(inputs, 4*k.groupSteps()) })
+	}, func(steps int) { k.advance(inputs, 4*steps) })
 	for i, extra := range accumulators[size:] {
 		k.update(addInts, accumulators[i%size], extra)
 	}
+	k.finishTokens(sums, accumulators, tokens)
+}
+
+// finishTokens adds accumulators for the whole panel to sums, and moves on to the next tokens.
+func (k nf4Kernel) finishTokens(sums reg.Register, accumulators []reg.VecVirtual, tokens int) {
 	finish := k.epilogue(sums, accumulators, 0, k.vectors())
 	for token := range tokens {
 		finish(token)
@@ -254,8 +272,12 @@ func (k nf4Kernel) multiplyFromCodes(sums reg.Register, tokens int) {
 	k.skipTokens(sums, tokens)
 }
 
-// tile multiplies some vectors of a block from its levels on the stack.
-func (k nf4Kernel) tile(sums reg.Register, height, first, count int) {
+// tile multiplies some tokens by a block, from its levels on the stack.
+func (k nf4Kernel) tile(sums reg.Register, height int) {
+	k.columnGroups(height, func(first, count int) { k.tileColumns(sums, height, first, count) })
+}
+
+func (k nf4Kernel) tileColumns(sums reg.Register, height, first, count int) {
 	accumulators, ahead := k.newAccumulators(height, count, k.headers, at(k.scratch, scratchCorrections)), k.copyOf(k.inputs)
 	k.multiplyBlock(accumulators, height, k.copyOf(k.inputs), at(k.copyOf(k.scratch), scratchLevels+first*k.size()), func(iterations int) {
 		if first == 0 && height == k.intTileRows() {
