@@ -56,7 +56,7 @@ func (m *Model) runBatches(ctx context.Context, rows []Row, hooks *Hooks, budget
 	for done := 0; running != nil || len(groups) > 0; {
 		var next *pass
 		if len(groups) > 0 {
-			next = m.newPass(newTree(rows, groups[0], capacity), hooks, budget, captures)
+			next = m.newPass(newTree(rows, groups[0], capacity, hooks), hooks, budget, captures)
 			groups[0] = groups[0][len(next.branches):]
 			if len(groups[0]) == 0 {
 				groups = groups[1:]

@@ -122,6 +122,15 @@ func (h *Hooks) needHead() bool { return h.LogProbs || h.Logits }
 // live reports whether everything that the hooks ask for can be captured during generation.
 func (h *Hooks) live() bool { return !h.Logits && len(h.Attention.Layers) == 0 }
 
+// tokensRead returns the tokens of a row that must go through the model. A token's log-probability comes from
+// the position before it, so if nothing else is asked for, the last token is left out.
+func (h *Hooks) tokensRead(row Row) []int32 {
+	if h.live() && len(h.Hidden) == 0 {
+		return row.Tokens[:max(len(row.Tokens)-1, 1)]
+	}
+	return row.Tokens
+}
+
 // stateCount is the number of hidden states that the hooks ask of each token.
 func (h *Hooks) stateCount() (count int) {
 	for _, hook := range h.Hidden {

@@ -14,26 +14,27 @@ type tree struct {
 type branch struct {
 	Row
 	index int           // among the caller's rows
-	path  []tensor.Span // the nodes of all its tokens
+	read  []int32       // the tokens that go through the model
+	path  []tensor.Span // their nodes
 	fresh int           // how many nodes, at the end of the path, it shares with no earlier row
 }
 
 // newTree packs rows, in the given sorted order, until the next would pass capacity nodes. It takes
 // at least one row.
-func newTree(rows []Row, order []int, capacity int) *tree {
+func newTree(rows []Row, order []int, capacity int, hooks *Hooks) *tree {
 	t := &tree{}
 	var previous branch
 	for _, index := range order {
-		row := rows[index]
-		shared := commonPrefix(row.Tokens, previous.Tokens)
-		fresh := len(row.Tokens) - shared
+		read := hooks.tokensRead(rows[index])
+		shared := commonPrefix(read, previous.read)
+		fresh := len(read) - shared
 		if len(t.branches) > 0 && len(t.tokens)+fresh > capacity {
 			break
 		}
 		path := extendPath(pathPrefix(previous.path, shared), tensor.Span{Slot: len(t.tokens), Len: fresh})
-		previous = branch{row, index, path, fresh}
+		previous = branch{rows[index], index, read, path, fresh}
 		t.branches = append(t.branches, previous)
-		t.tokens = append(t.tokens, row.Tokens[shared:]...)
+		t.tokens = append(t.tokens, read[shared:]...)
 	}
 	return t
 }
@@ -55,7 +56,7 @@ func (t *tree) runs(size int) [][]tensor.Run {
 			left -= count
 			run := tensor.Run{Path: b.path, Tokens: count}
 			if left > 0 {
-				run.Path = pathPrefix(b.path, len(b.Tokens)-left)
+				run.Path = pathPrefix(b.path, len(b.read)-left)
 			}
 			chunks[node/size] = append(chunks[node/size], run)
 			node += count
