@@ -142,25 +142,19 @@ func TestAgreementOnThePapersSamples(t *testing.T) {
 	}
 }
 
-func TestSemanticEntropyClustersByEntailmentBothWays(t *testing.T) {
-	// "Paris, France" entails "Paris" but not the reverse, so they stay apart.
-	implies := map[string][]string{"Paris": {"It is Paris"}, "It is Paris": {"Paris"}, "Paris, France": {"Paris", "It is Paris"}}
-	// With a bias of 5, the model replies Yes to every pair, as small models do.
-	for _, bias := range []float64{0, 5} {
-		mixed := newClustering(dataset.Row{}, []string{"Paris, France", "Paris", "paris.", "Lyon", "It is Paris", "Paris", "Lyon", "Paris", "It is Paris", "Paris"})
-		same := newClustering(dataset.Row{}, slices.Repeat([]string{"Rome"}, 10))
-		must(0, cluster([]*clustering{mixed, same}, func(pairs []answerPair) ([]float64, error) {
-			logOdds := slices.Repeat([]float64{bias - 1}, len(pairs))
-			for i, pair := range pairs {
-				if pair.premise == pair.hypothesis || slices.Contains(implies[pair.premise], pair.hypothesis) {
-					logOdds[i] = bias + 1
-				}
-			}
-			return logOdds, nil
-		}))
-		want := -0.1*math.Log(0.1) - 0.7*math.Log(0.7) - 0.2*math.Log(0.2)
-		if !slices.Equal(mixed.sizes, []int{1, 7, 2}) || math.Abs(mixed.entropy()-want) > 1e-12 || same.entropy() != 0 {
-			t.Errorf("bias %v: clusters %v and %v", bias, mixed.sizes, same.sizes)
+func TestSemanticEntropyClustersAnswersThatMeanTheSame(t *testing.T) {
+	mixed := newClustering(dataset.Row{}, []string{"Nice", "Paris", "paris.", "Lyon", "It is Paris", "Paris", "Lyon", "Paris", "It is Paris", "Paris"})
+	same := newClustering(dataset.Row{}, slices.Repeat([]string{"Rome"}, 10))
+	asked := 0
+	must(0, cluster([]*clustering{mixed, same}, func(pairs []answerPair) (verdicts []bool, _ error) {
+		for _, pair := range pairs {
+			verdicts = append(verdicts, strings.Contains(pair.first, "Paris") && strings.Contains(pair.second, "Paris"))
 		}
+		asked += len(pairs)
+		return verdicts, nil
+	}))
+	want := -0.1*math.Log(0.1) - 0.7*math.Log(0.7) - 0.2*math.Log(0.2)
+	if !slices.Equal(mixed.sizes, []int{1, 7, 2}) || math.Abs(mixed.entropy()-want) > 1e-12 || same.entropy() != 0 || asked != 5 {
+		t.Errorf("the clusters are %v and %v, after %d questions", mixed.sizes, same.sizes, asked)
 	}
 }

@@ -8,12 +8,12 @@ import (
 	"strings"
 
 	"github.com/midlayer/midlayer/detect/dataset"
-	"github.com/midlayer/midlayer/detect/lm"
 )
 
 // SemanticEntropy sorts ten sampled answers into clusters that mean the same, and scores the entropy
-// of the clusters' sizes. Two answers mean the same if the model itself says that each entails the
-// other. It is the discrete semantic entropy of Farquhar et al. (2024, Nature 630, 625–630).
+// of the clusters' sizes. It is the discrete semantic entropy of Farquhar et al. (2024, Nature 630,
+// 625–630). They ask a model whether each of two answers entails the other. Here the model that answered
+// is asked one question: whether the two mean the same.
 type SemanticEntropy struct{}
 
 const entropySamples = 10
@@ -35,7 +35,7 @@ func (SemanticEntropy) Features(ctx context.Context, in *Inputs) (Features, erro
 	report, done := in.Model.Progress.Task("clustering the samples of "+in.Set.Name, "rows", 1), 0
 	report(0, len(rows))
 	for chunk := range slices.Chunk(rows, rowsAtOnce) {
-		if err := cluster(chunk, func(pairs []answerPair) ([]float64, error) { return askEntailment(ctx, in, pairs) }); err != nil {
+		if err := cluster(chunk, func(pairs []answerPair) ([]bool, error) { return askIfSame(ctx, in, pairs) }); err != nil {
 			return nil, err
 		}
 		done += len(chunk)
@@ -50,7 +50,6 @@ type clustering struct {
 	unassigned []string       // distinct answers that are in no cluster yet
 	counts     map[string]int // how many samples gave each distinct answer
 	sizes      []int          // the sizes of the clusters found so far
-	threshold  float64        // the log-odds of Yes above which one answer entails another
 }
 
 // newClustering starts the clustering of one row's answers. Answers that differ only in case or in a final full
@@ -77,99 +76,84 @@ func (c *clustering) entropy() (nats float64) {
 	return nats
 }
 
-// answerPair asks whether one answer to a row's question entails another.
+// answerPair is two answers to a row's question.
 type answerPair struct {
 	*clustering
-	premise, hypothesis string
-}
-
-// calibrate sets each row's threshold halfway between the log-odds of Yes for an answer and itself, and
-// for that answer and a content-free one. Small models reply Yes to nearly every pair, so a threshold of
-// 0 would put all samples in one cluster. This adapts the contextual calibration of Zhao et al. (2021).
-func calibrate(rows []*clustering, ask func([]answerPair) ([]float64, error)) error {
-	var pairs []answerPair
-	for _, c := range rows {
-		if len(c.unassigned) > 1 {
-			first := c.unassigned[0]
-			pairs = append(pairs, answerPair{c, first, first}, answerPair{c, first, "N/A"})
-		}
-	}
-	logOdds, err := ask(pairs)
-	for i, value := range logOdds {
-		pairs[i].threshold += value / 2
-	}
-	return err
+	first, second string
 }
 
 // cluster works in rounds, so that the questions about many rows share the model's batches. In each
 // round, a row's first unassigned answer starts a cluster, which takes every answer that means the same.
-func cluster(rows []*clustering, ask func([]answerPair) ([]float64, error)) error {
-	if err := calibrate(rows, ask); err != nil {
-		return err
-	}
+func cluster(rows []*clustering, meanTheSame func([]answerPair) ([]bool, error)) error {
 	for slices.ContainsFunc(rows, func(c *clustering) bool { return len(c.unassigned) > 0 }) {
-		var forward, backward []answerPair
+		var pairs []answerPair
 		for _, c := range rows {
 			if len(c.unassigned) == 0 {
 				continue
 			}
 			first := c.unassigned[0]
 			c.unassigned, c.sizes = c.unassigned[1:], append(c.sizes, c.counts[first])
-			for _, other := range c.unassigned {
-				forward = append(forward, answerPair{c, first, other})
+			for _, second := range c.unassigned {
+				pairs = append(pairs, answerPair{c, first, second})
 			}
 		}
-		logOdds, err := ask(forward)
+		same, err := meanTheSame(pairs)
 		if err != nil {
 			return err
 		}
-		for i, pair := range forward {
-			if logOdds[i] > pair.threshold {
-				backward = append(backward, answerPair{pair.clustering, pair.hypothesis, pair.premise})
-			}
-		}
-		if logOdds, err = ask(backward); err != nil {
-			return err
-		}
-		for i, pair := range backward {
-			if logOdds[i] > pair.threshold {
-				pair.sizes[len(pair.sizes)-1] += pair.counts[pair.premise]
-				pair.unassigned = slices.DeleteFunc(pair.unassigned, func(answer string) bool { return answer == pair.premise })
+		for i, pair := range pairs {
+			if same[i] {
+				pair.sizes[len(pair.sizes)-1] += pair.counts[pair.second]
+				pair.unassigned = slices.DeleteFunc(pair.unassigned, func(answer string) bool { return answer == pair.second })
 			}
 		}
 	}
 	return nil
 }
 
-// askEntailment returns, for each pair, the log-odds of the reply Yes against No. The
-// instruction comes first and the hypothesis last, so that the questions share long prefixes.
-func askEntailment(ctx context.Context, in *Inputs, pairs []answerPair) ([]float64, error) {
+// comparisonExamples opens every question about a pair. Without examples, small models reply Yes to nearly
+// every pair. All the questions share these tokens, so a batch computes them once.
+const comparisonExamples = `Say whether the two answers to each question mean the same.
+
+Question: Which metal is liquid at room temperature?
+First: Mercury
+Second: It is mercury (Hg)
+Same: Yes
+
+Question: When did the bridge open?
+First: It opened in 1932
+Second: It opened in 1936
+Same: No
+
+Question: Who wrote the opera?
+First: Giuseppe Verdi
+Second: Giacomo Puccini
+Same: No
+
+Question: How many players are on a team?
+First: 11 players
+Second: Eleven
+Same: Yes
+
+`
+
+// askIfSame reports, for each pair, whether the model finds Yes likelier than No. It asks in plain text,
+// because a chat template would add several tokens to every pair, after the part that pairs share.
+func askIfSame(ctx context.Context, in *Inputs, pairs []answerPair) ([]bool, error) {
 	replies := dataset.Set{Source: in.Set.Source}
 	for _, pair := range pairs {
-		question := fmt.Sprintf("Here are two answers to a question. Does the first entail the second? Reply with Yes or No.\nQuestion: %s\nFirst: %s\nSecond: %s",
-			pair.row.WithContext("").Question(), pair.premise, pair.hypothesis)
+		question := fmt.Sprintf("%sQuestion: %s\nFirst: %s\nSecond: %s\nSame:", comparisonExamples, pair.row.WithContext("").Question(), pair.first, pair.second)
 		for _, reply := range []string{"Yes", "No"} {
-			replies.Rows = append(replies.Rows, exchange(in.Model.Tokenizer, pair.row, question, reply))
+			replies.Rows = append(replies.Rows, dataset.Row{Prompt: question, Answer: reply, Line: pair.row.Line, File: pair.row.File})
 		}
 	}
 	logProbs, err := in.Model.LogProbs(ctx, "", replies)
 	if err != nil {
 		return nil, err
 	}
-	logOdds := make([]float64, len(pairs))
-	for i := range logOdds {
-		logOdds[i] = float64(logProbs[2*i] - logProbs[2*i+1])
+	same := make([]bool, len(pairs))
+	for i := range same {
+		same[i] = logProbs[2*i] > logProbs[2*i+1]
 	}
-	return logOdds, nil
-}
-
-// exchange builds a row from a yes-or-no question and a reply. It copies the file and line of the row
-// about, for error messages.
-func exchange(tokenizer *lm.Tokenizer, about dataset.Row, question, reply string) dataset.Row {
-	row := dataset.Row{Prompt: question + "\nYes or No:", Answer: reply}
-	if tokenizer.HasChatTemplate() {
-		row = dataset.NewRow(question, "", reply)
-	}
-	row.Line, row.File = about.Line, about.File
-	return row
+	return same, nil
 }
