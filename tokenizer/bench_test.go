@@ -4,32 +4,40 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
 )
 
-// BenchmarkEncode loads each shared tokenizer anew and then encodes every data
-// set text once, so that nothing is warm. With an oracle it times tokenizers too.
-// Each side reports its best pass.
+// BenchmarkEncode loads each shared tokenizer anew and then encodes every data set text once, so that
+// nothing is warm. It does so with offsets and without. With an oracle it times tokenizers too, which gives
+// no offsets. Each side reports its best pass.
 func BenchmarkEncode(b *testing.B) {
 	texts := datasetTexts(b)
 	megabytes := float64(len(strings.Join(texts, ""))) / 1e6
 	for _, model := range sharedModels {
 		b.Run(model, func(b *testing.B) {
 			dir := sharedFolder(b, model)
-			loading, encoding := time.Hour, time.Hour
-			for b.Loop() {
+			loading, withOffsets, idsOnly := time.Hour, time.Hour, time.Hour
+			pass := func(encode func(k *Tokenizer, text string)) time.Duration {
 				start := time.Now()
 				k := must(Load(dir))
-				loaded := time.Now()
+				loading = min(loading, time.Since(start))
+				runtime.GC() // collecting what loading left behind is no part of encoding
+				start = time.Now()
 				for _, text := range texts {
-					k.Encode(text)
+					encode(k, text)
 				}
-				loading, encoding = min(loading, loaded.Sub(start)), min(encoding, time.Since(loaded))
+				return time.Since(start)
+			}
+			for b.Loop() {
+				withOffsets = min(withOffsets, pass(func(k *Tokenizer, text string) { k.Encode(text) }))
+				idsOnly = min(idsOnly, pass(func(k *Tokenizer, text string) { k.EncodePrompt(text) }))
 			}
 			b.ReportMetric(1e3*loading.Seconds(), "load-ms")
-			b.ReportMetric(megabytes/encoding.Seconds(), "MB/s")
+			b.ReportMetric(megabytes/withOffsets.Seconds(), "MB/s")
+			b.ReportMetric(megabytes/idsOnly.Seconds(), "ids-MB/s")
 			if os.Getenv("MIDLAYER_PYTHON") != "" {
 				peer := oracle(b, job{Folder: dir, Timed: texts})[0]
 				b.ReportMetric(1e3*peer[0].Seconds, "peer-load-ms")

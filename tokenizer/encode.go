@@ -12,6 +12,7 @@ type input struct {
 	literalFrom int   // no special token may reach past this byte
 	literal     []int // nor cover any of these bytes, which are in ascending order
 	continues   bool  // the text follows other tokens, so it gets no prefix space
+	idsOnly     bool  // the caller needs no offsets
 }
 
 // trusted returns an input in which every special token is recognized.
@@ -36,6 +37,7 @@ type encoder struct {
 	offsets  []Span
 	input    input
 	words    []Span // a stack: each pre-tokenizer stage pushes its words, and pops them when done
+	cache    *wordCache
 	merger   merger
 	rewriter rewriter
 	key      []byte // WordPiece's look-up key
@@ -46,7 +48,7 @@ type encoder struct {
 func (t *Tokenizer) encode(in input, before, after []int32) Encoding {
 	e, _ := t.encoders.Get().(*encoder)
 	if e == nil {
-		e = &encoder{Tokenizer: t}
+		e = &encoder{Tokenizer: t, cache: new(wordCache)}
 	}
 	defer t.encoders.Put(e)
 	e.ids, e.offsets, e.input = e.ids[:0], e.offsets[:0], in
@@ -64,8 +66,12 @@ func (t *Tokenizer) encode(in input, before, after []int32) Encoding {
 	for _, id := range after {
 		e.emit(id, 0, 0)
 	}
-	ids, offsets := make([]int32, len(e.ids)), make([]Span, len(e.offsets))
+	ids := make([]int32, len(e.ids))
 	copy(ids, e.ids)
+	if in.idsOnly {
+		return Encoding{IDs: ids}
+	}
+	offsets := make([]Span, len(e.offsets))
 	copy(offsets, e.offsets)
 	return Encoding{ids, offsets}
 }
@@ -90,9 +96,9 @@ func (e *encoder) preTokenize(stages []stage, p piece) {
 	} else {
 		first := len(e.offsets)
 		for _, word := range e.words[frame:] {
-			e.model.encode(e, p.text[word.Start:word.End], word.Start)
+			e.encodeWord(p.text, word)
 		}
-		for i := first; i < len(e.offsets); i++ {
+		for i := first; i < len(e.offsets) && !e.input.idsOnly; i++ {
 			e.offsets[i] = p.origin(e.offsets[i].Start, e.offsets[i].End)
 		}
 	}

@@ -169,3 +169,23 @@ func TestConcurrentUse(t *testing.T) {
 		group.Wait()
 	}
 }
+
+// The texts have more distinct words than the cache has slots, and words that differ only in a last zero byte
+// or past the longest cached length.
+func TestTheWordCacheChangesNothing(t *testing.T) {
+	k, random := must(Load(sharedFolder(t, "SmolLM2-135M-Instruct"))), rand.New(rand.NewPCG(3, 4))
+	cached, plain := &encoder{Tokenizer: k, cache: new(wordCache)}, &encoder{Tokenizer: k}
+	parts := []string{"a", "the", " ", "é", "\x00", "\x04", "7", "internationally", "ing"}
+	for range 4 << cacheSlotBits {
+		var word string
+		for range 1 + random.IntN(7) {
+			word += parts[random.IntN(len(parts))]
+		}
+		cached.ids, cached.offsets, plain.ids, plain.offsets = nil, nil, nil, nil
+		cached.encodeWord("--"+word+parts[random.IntN(len(parts))], Span{2, 2 + len(word)})
+		k.model.encode(plain, word, 2)
+		if !slices.Equal(cached.ids, plain.ids) || !slices.Equal(cached.offsets, plain.offsets) {
+			t.Fatalf("%q gives %v at %v, want %v at %v", word, cached.ids, cached.offsets, plain.ids, plain.offsets)
+		}
+	}
+}

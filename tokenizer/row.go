@@ -30,7 +30,7 @@ func (t *Tokenizer) EncodeStatement(statement string) (Row, error) { return t.en
 // EncodePrompt encodes a text for the model to continue. It adds the special tokens that open an
 // input, such as BOS, but not those that close one. A special token's name is encoded as ordinary text.
 func (t *Tokenizer) EncodePrompt(prompt string) []int32 {
-	return t.encode(input{text: prompt}, t.postProcessor.before, nil).IDs
+	return t.encode(input{text: prompt, idsOnly: true}, t.postProcessor.before, nil).IDs
 }
 
 func (t *Tokenizer) encodeRow(before, answer string) (Row, error) {
