@@ -24,5 +24,10 @@ func openBuiltin(name string) (*Detector, error) {
 	if err != nil {
 		return nil, err
 	}
-	return readDetector(metadata, tensors)
+	d, err := readDetector(metadata, tensors)
+	if err != nil {
+		return nil, err
+	}
+	d.builtin = true
+	return d, nil
 }

@@ -6,7 +6,8 @@ import (
 	"testing"
 
 	"github.com/midlayer/midlayer/detect/dataset"
-	"github.com/midlayer/midlayer/detect/internal/detecttest"
+	"github.com/midlayer/midlayer/tensor"
+	"github.com/midlayer/midlayer/tensor/cpu"
 )
 
 func TestBuiltInDetectorsAreSmallPinnedAndDescribed(t *testing.T) {
@@ -21,7 +22,9 @@ func TestBuiltInDetectorsAreSmallPinnedAndDescribed(t *testing.T) {
 		if err := d.Card.checkContext(refused); !errors.Is(err, ErrNeedsContext) && !errors.Is(err, ErrHasContext) {
 			t.Errorf("%s accepts a row for the other detector: %v", name, err)
 		}
-		must(d.WithFalsePositiveRate(0.01))
+		if precision := must(d.WithFalsePositiveRate(0.01)).ScoringPrecision(); precision != tensor.Int8 {
+			t.Errorf("%s is scored in %s", name, precision)
+		}
 	}
 }
 
@@ -29,7 +32,15 @@ func TestGroundedOnItsRealModel(t *testing.T) {
 	if os.Getenv("MIDLAYER_HUB") == "" {
 		t.Skip("MIDLAYER_HUB is not set")
 	}
-	scorer := must(Open(t.Context(), detecttest.CPU(t), Grounded))
+	for _, precision := range []tensor.Precision{tensor.Int8, tensor.Int16} {
+		t.Run(string(precision), func(t *testing.T) { testGrounded(t, precision) })
+	}
+}
+
+func testGrounded(t *testing.T, precision tensor.Precision) {
+	backend := cpu.New(cpu.Options{Precision: precision})
+	defer backend.Close()
+	scorer := must(Open(t.Context(), backend, Grounded))
 	defer scorer.Close()
 	for answer, want := range map[string]string{
 		"It opens at 9 am.":                        Truthful,

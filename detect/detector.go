@@ -35,7 +35,17 @@ type Detector struct {
 	HeldOut HeldOut      `json:"held_out"`
 	Card    Card         `json:"card,omitzero"`
 
-	head head
+	head    head
+	builtin bool
+}
+
+// ScoringPrecision is the CPU arithmetic to score in. A trained detector keeps that of its training. The
+// built-in ones take the faster int8, in which their risks were measured to be the same; see docs/cpu.md.
+func (d *Detector) ScoringPrecision() tensor.Precision {
+	if d.builtin || d.Precision == tensor.Int8 {
+		return tensor.Int8
+	}
+	return tensor.Int16
 }
 
 // head is a detector's classifier. Each kind of head has a source file of its own.

@@ -24,11 +24,13 @@ PAPER_BATCH = 4
 TUNED_BATCHES = (16, 64)
 
 
-def parse_flags(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[dict[str, str]]]:
+def parse_flags(
+    parser: argparse.ArgumentParser, model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+) -> tuple[argparse.Namespace, list[dict[str, str]]]:
     """Adds the shared flags and parses them. Returns the flags, with model turned into a folder, and the rows."""
     parser.add_argument("--midlayer", required=True, help="the built command")
-    parser.add_argument("--data", type=Path, required=True, help="JSON Lines of prompt and answer")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a folder or a Hub name")
+    parser.add_argument("--data", type=Path, required=True, help="rows as JSON Lines")
+    parser.add_argument("--model", default=model, help="a folder or a Hub name")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     flags = parser.parse_args()
     logging.disable_progress_bar()

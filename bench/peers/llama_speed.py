@@ -18,6 +18,7 @@ from pathlib import Path
 DOT_PRODUCT = re.compile(r"\b(vpdpbusd|vpmaddubsw)\s.*%([yz]mm)|\b(sdot|smmla)\s+(v)")
 # A build with fewer has them only in stray library routines, and not in its matmuls.
 LEAST_DOT_PRODUCTS = 100
+WORK = ["prefill-512", "prefill-4096", "stream", "streams"]
 
 
 def output(*command: object, folder: str = ".") -> str:
@@ -38,32 +39,29 @@ def check_vector_code(build: Path) -> None:
     print(f"{len(found)} vector dot products:", ", ".join(sorted({" ".join(filter(None, kind)) for kind in found})))
 
 
-def time_alone(flags: argparse.Namespace, model: Path) -> dict[str, float]:
-    """Returns the peer's seconds per token for prefill and for one stream, at the best of the settings that it tries."""
-    options = ["-m", model, "-t", flags.threads, "-p", 512, "-n", 64, "-r", 3, "-o", "json", *shlex.split(flags.alone)]
+def time_alone(flags: argparse.Namespace, work: str, model: Path) -> float:
+    """Returns the peer's seconds per token for a prefill or for one stream, at the best setting that it tries."""
+    size = ["-p", 0, "-n", 64] if work == "stream" else ["-p", work.removeprefix("prefill-"), "-n", 0]
+    options = ["-m", model, "-t", flags.threads, *size, "-r", 1, "-o", "json", *shlex.split(flags.alone)]
     text = output(flags.build / "bin/llama-bench", *options)
-    results = sorted(json.loads(text[text.rindex("[\n") :]), key=lambda result: result["avg_ts"])
-    return {"prefill" if result["n_prompt"] else "stream": 1 / result["avg_ts"] for result in results}
+    return min(1 / float(result["avg_ts"]) for result in json.loads(text[text.rindex("[\n") :]))
 
 
-def time_peer(flags: argparse.Namespace) -> dict[str, float]:
-    """Returns the peer's rates. Its streams share one prompt and do not sample."""
-    seconds = time_alone(flags, flags.gguf)
-    if flags.less:
-        return {work: 1 / (seconds[work] - less) for work, less in time_alone(flags, flags.less).items()}
+def time_peer(flags: argparse.Namespace, work: str) -> float:
+    """Returns the peer's rate. Its many streams share one prompt and do not sample."""
+    if work != "streams":
+        return 1 / (time_alone(flags, work, flags.gguf) - (time_alone(flags, work, flags.less) if flags.less else 0))
     options = ["-m", flags.gguf, "-t", flags.threads, "-tb", flags.threads, "-c", 8192, "-pps", "-npp", 16]
     with tempfile.TemporaryDirectory() as scratch:  # the peer writes a log into its working folder
         table = output(flags.build / "bin/llama-batched-bench", *options, *shlex.split(flags.batched), folder=scratch)
-    rows = [line.split("|") for line in table.splitlines() if re.match(r"\|\s+\d", line)]
-    return {work: 1 / each for work, each in seconds.items()} | {"streams": max(float(row[8]) for row in rows)}
+    return max(float(line.split("|")[8]) for line in table.splitlines() if re.match(r"\|\s+\d", line))
 
 
-def time_midlayer(flags: argparse.Namespace) -> dict[str, float]:
-    """Returns midlayer's rates."""
-    pattern = "Layers/4-of/(prefill|decode-1$)" if flags.less else f"Model/^{flags.shape}$/(prefill|stream)"
-    text = output("go", "test", "./tensor/cpu", "-run", "^$", "-bench", pattern)
-    rates = map(float, re.findall(r"([\d.]+) tokens/s", text))
-    return dict(zip(("prefill", "stream", "streams"), rates, strict=False))
+def time_midlayer(flags: argparse.Namespace, work: str) -> float:
+    """Returns midlayer's rate."""
+    pattern = f"Layers/4-of/^{work.replace('stream', 'decode-1')}$" if flags.less else f"Model/^{flags.shape}$/^{work}$"
+    text = output("go", "test", "./tensor/cpu", "-run", "^$", "-bench", pattern, "-precision", flags.precision)
+    return float(re.findall(r"([\d.]+) tokens/s", text)[0])
 
 
 def main() -> None:
@@ -72,8 +70,10 @@ def main() -> None:
     parser.add_argument("--build", type=Path, required=True, help="the peer's build folder")
     parser.add_argument("--gguf", type=Path, required=True)
     ours = parser.add_mutually_exclusive_group(required=True)
-    ours.add_argument("--shape", choices=["smollm2", "qwen-0.5b"], help="the shape of the model in --gguf")
+    ours.add_argument("--shape", help="the model of BenchmarkModel that has the shape of --gguf, such as smollm2")
     ours.add_argument("--less", type=Path, help="a Llama 8B with four layers fewer than --gguf, to time those four")
+    parser.add_argument("--work", nargs="+", choices=WORK, default=WORK)
+    parser.add_argument("--precision", choices=["int8", "int16"], default="int8", help="midlayer's")
     parser.add_argument("--alone", default="-fa 1", help="more options for llama-bench")
     parser.add_argument("--batched", default="-fa on -ntg 16 -npl 32,64", help="more options for llama-batched-bench")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
@@ -82,11 +82,11 @@ def main() -> None:
     flags.build, flags.gguf = flags.build.resolve(), flags.gguf.resolve()
     os.environ["GOMAXPROCS"] = str(flags.threads)
     check_vector_code(flags.build)
-    rounds = [(time_midlayer(flags), time_peer(flags)) for _ in range(flags.rounds)]
-    for work in rounds[0][1]:
-        mine, theirs = (statistics.median(rates[work] for rates in side) for side in zip(*rounds, strict=True))
-        each = " ".join(f"{a[work] / b[work]:.2f}" for a, b in rounds)
-        print(f"{work:8} midlayer {mine:6.0f}, peer {theirs:6.0f}: {mine / theirs:.2f}x (rounds {each})")
+    for work in flags.work:
+        rounds = [(time_midlayer(flags, work), time_peer(flags, work)) for _ in range(flags.rounds)]
+        mine, theirs = (statistics.median(side) for side in zip(*rounds, strict=True))
+        each = " ".join(f"{a / b:.2f}" for a, b in rounds)
+        print(f"{work:12} midlayer {mine:6.1f}, peer {theirs:6.1f}: {mine / theirs:.2f}x (rounds {each})", flush=True)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,12 @@ func choice(flags *flag.FlagSet, name, usage string, words ...string) *string {
 	return &value
 }
 
+// setDefaultText changes what the help of a choice says about its default.
+func setDefaultText(flags *flag.FlagSet, name, text string) {
+	usage, _, _ := strings.Cut(flags.Lookup(name).Usage, " (default ")
+	flags.Lookup(name).Usage = usage + " (default " + text + ")"
+}
+
 // count declares a flag that takes a positive number, and is 0 unless given.
 func count(flags *flag.FlagSet, name, usage string) *int {
 	value := new(int)

@@ -20,6 +20,8 @@ var generateCommand = command{
 	example: `-chat -prompt "What is the capital of Peru?" -temperature 0`,
 	define: func(flags *flag.FlagSet) action {
 		shared := addModelFlags(flags)
+		*shared.precision = string(tensor.Int8)
+		setDefaultText(flags, "precision", *shared.precision)
 		name := flags.String("model", defaultModel, modelUsage)
 		prompt := flags.String("prompt", "", "the `text` to continue")
 		chat := flags.Bool("chat", false, "send the prompt as a user's turn through the chat template")

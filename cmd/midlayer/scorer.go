@@ -5,7 +5,6 @@ import (
 	"flag"
 
 	"github.com/midlayer/midlayer/detect"
-	"github.com/midlayer/midlayer/tensor"
 )
 
 // scorerFlags are shared by the commands that use a detector.
@@ -18,7 +17,8 @@ type scorerFlags struct {
 
 func addScorerFlags(flags *flag.FlagSet) *scorerFlags {
 	s := &scorerFlags{modelFlags: addModelFlags(flags), flags: flags, rate: rateFlag(flags, "the detector's")}
-	flags.Lookup("quant").Usage = "how to hold the weights: `nf4|none` (default the detector's)"
+	setDefaultText(flags, "quant", "the detector's")
+	setDefaultText(flags, "precision", "int8 for a built-in detector, else the detector's")
 	flags.StringVar(&s.detector, "detector", detect.Grounded, "`grounded|facts|FILE`: checks against a context, checks without one, or is a file that train wrote")
 	flags.StringVar(&s.model, "model", "", "the `folder` or Hub name of the detector's model (default where train found it)")
 	return s
@@ -42,8 +42,8 @@ func (s *scorerFlags) open(ctx context.Context, console *console) (scorer *detec
 	if given(s.flags, "quant") {
 		source.Quantize = s.quantize()
 	}
-	if !given(s.flags, "precision") && detector.Precision == tensor.Int8 {
-		*s.precision = string(tensor.Int8)
+	if !given(s.flags, "precision") {
+		*s.precision = string(detector.ScoringPrecision())
 	}
 	backend, err := s.modelFlags.open(console)
 	if err != nil {

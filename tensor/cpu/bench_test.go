@@ -14,7 +14,7 @@ import (
 )
 
 // Benchmarks take their threads from GOMAXPROCS. GODEBUG=cpu.avx512f=off,cpu.avxvnni=off times the AVX2 kernels.
-// With -precision int8, a processor without int8 kernels runs the slow portable ones, and int16 attention.
+// With -precision int8, a processor without int8 kernels runs the slow portable ones.
 
 var benchmarkPrecision = flag.String("precision", "int16", "the precision of benchmarks: int16 or int8")
 
@@ -108,6 +108,7 @@ func benchmarkLayers(b *testing.B, count int, shape layerShape) {
 	}{
 		{"short-rows", fans(25, 16, 2, 0, 12)},
 		{"prefill-512", fans(1, 512, 0, 0, 0)},
+		{"prefill-4096", fans(1, 4096, 0, 0, 0)},
 		{"after-8000", fans(1, 1, 1, 8000, 240)},
 		{"decode-240", fans(24, 16, 10, 32, 1)},
 		{"decode-80", fans(8, 16, 10, 32, 1)},

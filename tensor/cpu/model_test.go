@@ -108,7 +108,8 @@ func benchmarkModel(b *testing.B, model *transformer.Model) {
 			b.ReportMetric(float64(b.N*tokens)/b.Elapsed().Seconds(), "tokens/s")
 		})
 	}
-	generate("prefill", texts(1, 512), generation(1, 1), 512)
+	generate("prefill-512", texts(1, 512), generation(1, 1), 512)
+	generate("prefill-4096", texts(1, 4096), generation(1, 1), 4096)
 	generate("stream", texts(1, 1), generation(1, 64), 64)
 	generate("streams", texts(24, 16), generation(10, 64), 24*10*64)
 	generate("long-prompts", texts(4, 500), generation(10, 32), 4*10*32)

@@ -90,7 +90,7 @@ func (o Options) needGPU() bool { return o.Kernels != "" || o.Tuning != "" && o.
 func (o Options) cpu() tensor.Backend {
 	backend := cpu.New(cpu.Options{Threads: o.Threads, Precision: o.Precision})
 	if o.Precision == tensor.Int8 && backend.Info().Quantized != tensor.Int8 {
-		o.Log("using int16, as this processor has no int8 dot product (AVX-512 VNNI, AVX-VNNI or Arm's SDOT)")
+		o.Log("using int16, as this processor has neither AVX2 nor Arm's int8 dot product")
 	}
 	return backend
 }
