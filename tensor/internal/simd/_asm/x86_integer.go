@@ -40,6 +40,10 @@ func (x *x86) addWords(sums []reg.VecVirtual, inputs reg.VecVirtual, levels []re
 	}
 }
 
+// int8TileRows is half of what AVX-512's registers hold. An int8 block has few steps, so scaling its sums
+// is a large part of the work. The processor overlaps a short tile's scaling with the next tile's products.
+const int8TileRows = 6
+
 // intTileRows is the height of a full tile.
 func (k intKernel) intTileRows() int {
 	switch {
@@ -47,6 +51,8 @@ func (k intKernel) intTileRows() int {
 		return winogradTileRows
 	case k.subBlocks:
 		return subBlockTileRows
+	case k.intType == i8:
+		return int8TileRows
 	}
 	return k.tileRows()
 }
@@ -85,8 +91,11 @@ func (k intKernel) multiplyBlock(accumulators []reg.VecVirtual, height int, inpu
 		}
 	}
 	unroll := 4
-	if k.winograd {
+	switch {
+	case k.winograd:
 		unroll = winogradSpan
+	case k.intType == i8 && k.wide() && height == int8TileRows:
+		unroll = k.blockSteps()
 	}
 	k.repeatTimes(k.blockSteps()/unroll, func() {
 		prefetch(k.blockSteps() / unroll)
