@@ -135,4 +135,4 @@ func interleaveRowsAVX2(dst *[2048]int16, src []int16, starts *[64]int)
 func quantizeSubBlocksAVX2(dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold float32, minusZero float32)
 
 //go:noescape
-func productNF4Int8AVX2(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format, outliers []outlier, starts []int32)
+func productNF4Int8AVX2(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format, outliers []outlier)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/bits"
+	"slices"
 )
 
 // An int8 product rounds both the codebook and the inputs to ±127.
@@ -68,7 +69,7 @@ func (s *Set) int8BlockBytes() int {
 type int8Inputs struct {
 	values   []int8    // [blocks, tokens, int8BlockBytes], with 0 in place of each outlier
 	masks    []uint64  // [blocks, tokens]: bit i is set if input i of the block is an outlier
-	outliers []outlier // ordered by block, then token, then input
+	outliers []outlier // ordered by block, then token, then input; a sentinel ends each block
 	starts   []int32   // the index of each block's first outlier, and then the number of outliers
 }
 
@@ -78,6 +79,15 @@ type outlier struct {
 	codes uint32 // the offset in bytes of its group of codes within the block
 	shift uint32 // the position in bits of its code within each 32-bit lane of the group
 	value float32
+}
+
+// sentinel follows the outliers of each block. Its sums lie past those of any token, which ends a kernel's loop.
+var sentinel = outlier{sums: math.MaxUint32}
+
+// nextBlock splits the first block's outliers from those of later blocks.
+func nextBlock(outliers []outlier) (first, rest []outlier) {
+	end := slices.Index(outliers, sentinel)
+	return outliers[:end], outliers[end+1:]
 }
 
 // codeShift returns the position of an input's code in its 32-bit lane. The first of two codes is in the
@@ -112,6 +122,7 @@ func (s *Set) quantizeRowsInt8(dst *Inputs, src Rows, tokens, blocks int, format
 				})
 			}
 		}
+		in.outliers = append(in.outliers, sentinel)
 		in.starts = append(in.starts, int32(len(in.outliers)))
 	}
 }
@@ -138,9 +149,11 @@ func quantizeInt8Portable(dst []int8, headers []blockHeader, masks []uint64, src
 }
 
 // productNF4Int8Portable adds, for each block in order, its integer product and then its outliers.
-func productNF4Int8Portable(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format, outliers []outlier, starts []int32) {
+func productNF4Int8Portable(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format, outliers []outlier) {
 	var levels [Block]int32
 	for block := range len(scaleCodes) / Panel {
+		var own []outlier
+		own, outliers = nextBlock(outliers)
 		for j := range Panel {
 			code := func(group, shift int) uint32 {
 				return binary.LittleEndian.Uint32(codes[block*BlockBytes+group+4*j:]) >> shift & 15
@@ -156,7 +169,7 @@ func productNF4Int8Portable(sums []float32, inputs []int8, headers []blockHeader
 				}
 				sums[token*Panel+j] += float32(sum) * headers[block*tokens+token].scale * scale
 			}
-			for _, o := range outliers[starts[block]:starts[block+1]] {
+			for _, o := range own {
 				sums[int(o.sums)/4+j] += format.codebook[code(int(o.codes), int(o.shift))] * scale * o.value
 			}
 		}

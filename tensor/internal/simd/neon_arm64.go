@@ -111,4 +111,4 @@ func productNF4NEON(sums []float32, inputs []int16, headers []blockHeader, token
 func quantizeInt8NEON(dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold float32)
 
 //go:noescape
-func productNF4Int8NEON(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format, outliers []outlier, starts []int32)
+func productNF4Int8NEON(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format, outliers []outlier)

@@ -6967,7 +6967,7 @@ loop1:
 	BGT loop1
 	RET
 
-TEXT ·productNF4Int8NEON(SB), $2320-192
+TEXT ·productNF4Int8NEON(SB), $2320-168
 	MOVD inputs_base+24(FP), R0
 	MOVD headers_base+48(FP), R1
 	MOVD codes_base+80(FP), R2
@@ -6975,7 +6975,7 @@ TEXT ·productNF4Int8NEON(SB), $2320-192
 	MOVD format+136(FP), R4
 	ADD $16, RSP, R5
 	MOVD tokens+72(FP), R6
-	MOVD starts_base+168(FP), R7
+	MOVD outliers_base+144(FP), R7
 	MOVD scaleCodes_len+112(FP), R8
 loop1:
 	ADD $64, R4, R9
@@ -10007,15 +10007,11 @@ loop26:
 	ADD $40, R1
 skip24:
 skip6:
-	MOVWU.P 4(R7), R10
-	MOVWU (R7), R11
-	SUB R10, R11
-	CMP $0, R11
+	MOVW 0(R7), R10
+	CMP $-1, R10
 	BEQ skip27
-	MOVD outliers_base+144(FP), R12
-	MOVD sums_base+0(FP), R13
-	ADD $-1024, R2, R14
-	ADD R10<<4, R12, R12
+	MOVD sums_base+0(FP), R11
+	ADD $-1024, R2, R12
 	WORD $0x3dc000bf // ldr.q(0) V31, R5
 	WORD $0x3dc004be // ldr.q(16) V30, R5
 	WORD $0x3dc008bd // ldr.q(32) V29, R5
@@ -10030,23 +10026,22 @@ skip6:
 	WORD $0x3dc12c94 // ldr.q(1200) V20, R4
 	VMOVQ $0x0f0f0f0f0f0f0f0f, $0x0f0f0f0f0f0f0f0f, V19
 loop28:
-	MOVWU 0(R12), R15
-	ADD R15, R13, R19
-	MOVWU 4(R12), R20
-	ADD R20, R14, R21
-	MOVWU 8(R12), R22
-	NEG R22, R22
-	WORD $0x4e040ed2 // dup V18, R22
-	MOVWU 12(R12), R23
-	WORD $0x4e040ef1 // dup V17, R23
-	WORD $0x3dc002b0 // ldr.q(0) V16, R21
+	ADD R10, R11, R13
+	MOVWU 4(R7), R14
+	ADD R14, R12, R15
+	MOVWU 8(R7), R19
+	NEG R19, R19
+	WORD $0x4e040e72 // dup V18, R19
+	MOVWU 12(R7), R20
+	WORD $0x4e040e91 // dup V17, R20
+	WORD $0x3dc001f0 // ldr.q(0) V16, R15
 	WORD $0x6eb2460f // ushl V15, V16, V18
-	WORD $0x3dc006b0 // ldr.q(16) V16, R21
+	WORD $0x3dc005f0 // ldr.q(16) V16, R15
 	WORD $0x6eb2460e // ushl V14, V16, V18
 	WORD $0x4e4e19f0 // uzp1.h V16, V15, V14
-	WORD $0x3dc00aaf // ldr.q(32) V15, R21
+	WORD $0x3dc009ef // ldr.q(32) V15, R15
 	WORD $0x6eb245ee // ushl V14, V15, V18
-	WORD $0x3dc00eaf // ldr.q(48) V15, R21
+	WORD $0x3dc00def // ldr.q(48) V15, R15
 	WORD $0x6eb245ed // ushl V13, V15, V18
 	WORD $0x4e4d19cf // uzp1.h V15, V14, V13
 	WORD $0x4e0f1a0e // uzp1.b V14, V16, V15
@@ -10063,30 +10058,30 @@ loop28:
 	WORD $0x4e0c79af // zip2.b V15, V13, V12
 	WORD $0x4e4f3a0e // zip1.h V14, V16, V15
 	WORD $0x4e4f7a0d // zip2.h V13, V16, V15
-	WORD $0x3dc00270 // ldr.q(0) V16, R19
+	WORD $0x3dc001b0 // ldr.q(0) V16, R13
 	WORD $0x6e3fdd4f // fmul V15, V10, V31
 	WORD $0x4e31cdf0 // fmla V16, V15, V17
-	WORD $0x3d800270 // str.q(0) V16, R19
-	WORD $0x3dc00670 // ldr.q(16) V16, R19
+	WORD $0x3d8001b0 // str.q(0) V16, R13
+	WORD $0x3dc005b0 // ldr.q(16) V16, R13
 	WORD $0x6e3edd2f // fmul V15, V9, V30
 	WORD $0x4e31cdf0 // fmla V16, V15, V17
-	WORD $0x3d800670 // str.q(16) V16, R19
-	WORD $0x3dc00a70 // ldr.q(32) V16, R19
+	WORD $0x3d8005b0 // str.q(16) V16, R13
+	WORD $0x3dc009b0 // ldr.q(32) V16, R13
 	WORD $0x6e3dddcf // fmul V15, V14, V29
 	WORD $0x4e31cdf0 // fmla V16, V15, V17
-	WORD $0x3d800a70 // str.q(32) V16, R19
-	WORD $0x3dc00e70 // ldr.q(48) V16, R19
+	WORD $0x3d8009b0 // str.q(32) V16, R13
+	WORD $0x3dc00db0 // ldr.q(48) V16, R13
 	WORD $0x6e3cddaf // fmul V15, V13, V28
 	WORD $0x4e31cdf0 // fmla V16, V15, V17
-	WORD $0x3d800e70 // str.q(48) V16, R19
-	WORD $0x3dc012b0 // ldr.q(64) V16, R21
+	WORD $0x3d800db0 // str.q(48) V16, R13
+	WORD $0x3dc011f0 // ldr.q(64) V16, R15
 	WORD $0x6eb2460f // ushl V15, V16, V18
-	WORD $0x3dc016b0 // ldr.q(80) V16, R21
+	WORD $0x3dc015f0 // ldr.q(80) V16, R15
 	WORD $0x6eb2460e // ushl V14, V16, V18
 	WORD $0x4e4e19f0 // uzp1.h V16, V15, V14
-	WORD $0x3dc01aaf // ldr.q(96) V15, R21
+	WORD $0x3dc019ef // ldr.q(96) V15, R15
 	WORD $0x6eb245ee // ushl V14, V15, V18
-	WORD $0x3dc01eaf // ldr.q(112) V15, R21
+	WORD $0x3dc01def // ldr.q(112) V15, R15
 	WORD $0x6eb245ed // ushl V13, V15, V18
 	WORD $0x4e4d19d2 // uzp1.h V18, V14, V13
 	WORD $0x4e121a0f // uzp1.b V15, V16, V18
@@ -10103,26 +10098,28 @@ loop28:
 	WORD $0x4e0d79d0 // zip2.b V16, V14, V13
 	WORD $0x4e503a4f // zip1.h V15, V18, V16
 	WORD $0x4e507a4e // zip2.h V14, V18, V16
-	WORD $0x3dc01272 // ldr.q(64) V18, R19
+	WORD $0x3dc011b2 // ldr.q(64) V18, R13
 	WORD $0x6e3bdd70 // fmul V16, V11, V27
 	WORD $0x4e31ce12 // fmla V18, V16, V17
-	WORD $0x3d801272 // str.q(64) V18, R19
-	WORD $0x3dc01672 // ldr.q(80) V18, R19
+	WORD $0x3d8011b2 // str.q(64) V18, R13
+	WORD $0x3dc015b2 // ldr.q(80) V18, R13
 	WORD $0x6e3add50 // fmul V16, V10, V26
 	WORD $0x4e31ce12 // fmla V18, V16, V17
-	WORD $0x3d801672 // str.q(80) V18, R19
-	WORD $0x3dc01a72 // ldr.q(96) V18, R19
+	WORD $0x3d8015b2 // str.q(80) V18, R13
+	WORD $0x3dc019b2 // ldr.q(96) V18, R13
 	WORD $0x6e39ddf0 // fmul V16, V15, V25
 	WORD $0x4e31ce12 // fmla V18, V16, V17
-	WORD $0x3d801a72 // str.q(96) V18, R19
-	WORD $0x3dc01e72 // ldr.q(112) V18, R19
+	WORD $0x3d8019b2 // str.q(96) V18, R13
+	WORD $0x3dc01db2 // ldr.q(112) V18, R13
 	WORD $0x6e38ddd0 // fmul V16, V14, V24
 	WORD $0x4e31ce12 // fmla V18, V16, V17
-	WORD $0x3d801e72 // str.q(112) V18, R19
-	ADD $16, R12
-	SUBS $1, R11
-	BGT loop28
+	WORD $0x3d801db2 // str.q(112) V18, R13
+	ADD $16, R7
+	MOVW 0(R7), R10
+	CMP $-1, R10
+	BNE loop28
 skip27:
+	ADD $16, R7
 	SUBS $32, R8
 	BGT loop1
 	RET

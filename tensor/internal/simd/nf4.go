@@ -115,7 +115,7 @@ func (s *Set) ProductNF4(sums []float32, inputs *Inputs, block int, weights *Wei
 	if weights.Format.int8 {
 		in, size := &inputs.int8, s.int8BlockBytes()
 		s.productNF4Int8(sums, in.values[from*size:to*size], headers, inputs.tokens,
-			codes, weights.ScaleCodes, weights.Factors, weights.Format, in.outliers, in.starts[block:block+blocks+1])
+			codes, weights.ScaleCodes, weights.Factors, weights.Format, in.outliers[in.starts[block]:in.starts[block+blocks]])
 		return
 	}
 	s.productNF4(sums, inputs.values[from*Block:to*Block], headers, inputs.tokens,

@@ -48,7 +48,7 @@ type Set struct {
 	// See int8.go and subblock.go.
 	quantizeSubBlocks func(dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold, minusZero float32)
 	quantizeInt8      func(dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold float32)
-	productNF4Int8    func(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format, outliers []outlier, starts []int32)
+	productNF4Int8    func(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format, outliers []outlier)
 
 	// These are nil unless int16 products are faster than float32 ones. See approx.go and int16.go.
 	quantizeF32, quantizeF16, quantizeBF16 func(dst []int16, squares *[Panel]float32, src []byte, factor float32)

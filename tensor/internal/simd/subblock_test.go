@@ -24,8 +24,10 @@ func decodeSubBlocks(stored []int8) (inputs [Block]int64) {
 // withWideSums returns the set with a product that sums in int64, where nothing can overflow or saturate.
 func withWideSums(set *Set) *Set {
 	wide := *set
-	wide.productNF4Int8 = func(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format, outliers []outlier, starts []int32) {
+	wide.productNF4Int8 = func(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[Panel]float32, format *Format, outliers []outlier) {
 		for block := range len(scaleCodes) / Panel {
+			var own []outlier
+			own, outliers = nextBlock(outliers)
 			for j := range Panel {
 				code := func(group, shift int) uint32 {
 					return binary.LittleEndian.Uint32(codes[block*BlockBytes+group+4*j:]) >> shift & 15
@@ -38,7 +40,7 @@ func withWideSums(set *Set) *Set {
 					}
 					sums[token*Panel+j] += float32(sum) * headers[index].scale * scale
 				}
-				for _, o := range outliers[starts[block]:starts[block+1]] {
+				for _, o := range own {
 					sums[int(o.sums)/4+j] += format.codebook[code(int(o.codes), int(o.shift))] * scale * o.value
 				}
 			}

@@ -27,4 +27,4 @@ func productInt16VNNI(sums []float32, stride int, inputs []int16, headers []bloc
 func quantizeInt8VNNI(dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold float32)
 
 //go:noescape
-func productNF4Int8VNNI(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format, outliers []outlier, starts []int32)
+func productNF4Int8VNNI(sums []float32, inputs []int8, headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format, outliers []outlier)

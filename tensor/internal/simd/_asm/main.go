@@ -82,7 +82,7 @@ func subBlockKernels(t target) []kernel {
 const (
 	nf4Parameters          = "headers []blockHeader, tokens int, codes, scaleCodes []byte, factors *[32]float32, format *Format"
 	quantizeInt8Parameters = "dst []int8, headers []blockHeader, masks []uint64, src []float32, tokens int, unit, threshold float32"
-	productInt8Signature   = "(sums []float32, inputs []int8, " + nf4Parameters + ", outliers []outlier, starts []int32)"
+	productInt8Signature   = "(sums []float32, inputs []int8, " + nf4Parameters + ", outliers []outlier)"
 )
 
 // x86Int16Kernels replace float32 products with int16 ones. On NEON those would be no faster.

@@ -43,7 +43,7 @@ type int8Source func(use func(step, vector int, levels *virtual))
 func (n *neon) productNF4Int8() {
 	const few, tileRows = 2, 6
 	k := n.newNF4Kernel(i8)
-	tokens, starts := n.number("tokens"), n.base("starts")
+	tokens, outlier := n.number("tokens"), n.base("outliers")
 	n.repeat(n.length("scaleCodes"), panel, func() {
 		n.scoped(k.decodeScales)
 		sums := n.base("sums")
@@ -66,7 +66,7 @@ func (n *neon) productNF4Int8() {
 				k.skipTokens(sums, height)
 			})
 		})
-		k.addOutliers(starts)
+		k.addOutliers(outlier)
 	})
 }
 
@@ -113,25 +113,24 @@ func (k neonNF4) int8Tile(sums scalar, height, first, count int, source int8Sour
 	k.addScaled(sums, accumulators, first, count)
 }
 
-// addOutliers adds the outliers of the block that has just been multiplied, in float32. It advances starts.
-func (k neonNF4) addOutliers(starts scalar) {
-	first, count := k.scalar(), k.scalar()
-	k.plain("MOVWU.P 4(%v), %v", starts, first)
-	k.plain("MOVWU (%v), %v", starts, count)
-	k.plain("SUB %v, %v", first, count)
-	k.unless(count, "BEQ", 0, func() {
-		outlier, sums, codes := k.base("outliers"), k.base("sums"), k.offset(k.codes, -blockBytes)
-		k.plain("ADD %v<<4, %v, %v", first, outlier, outlier) // outlierBytes is 16
+// addOutliers adds the outliers of the block that has just been multiplied, in float32. It advances outlier
+// past them and their sentinel.
+func (k neonNF4) addOutliers(outlier scalar) {
+	const sentinel = -1
+	offset := k.scalar()
+	k.plain("MOVW %d(%v), %v", outlierSums, outlier, offset)
+	k.unless(offset, "BEQ", sentinel, func() {
+		sums, codes := k.base("sums"), k.offset(k.codes, -blockBytes)
 		scales := tabulate(neonVectors, func(i int) *virtual { return k.loadVec(k.scratch, 16*i) })
 		planes := tabulate(4, func(i int) *virtual { return k.loadVec(k.format, formatPlanes+16*i) })
 		nibble := k.bits(0x0f0f0f0f)
-		k.repeat(count, 1, func() {
+		k.loop("BNE", func() {
 			field := func(offset int) scalar {
 				s := k.scalar()
 				k.plain("MOVWU %d(%v), %v", offset, outlier, s)
 				return s
 			}
-			row, group, bits := k.offset(sums, field(outlierSums)), k.offset(codes, field(outlierCodes)), field(outlierShift)
+			row, group, bits := k.offset(sums, offset), k.offset(codes, field(outlierCodes)), field(outlierShift)
 			k.plain("NEG %v, %v", bits, bits) // USHL shifts right by a negative count
 			shift, value := k.make(scalarToAll, bits), k.make(scalarToAll, field(outlierValue))
 			for i := 0; i < neonVectors; i += 4 {
@@ -144,8 +143,11 @@ func (k neonNF4) addOutliers(starts scalar) {
 				}
 			}
 			k.advance(outlier, outlierBytes)
+			k.plain("MOVW %d(%v), %v", outlierSums, outlier, offset)
+			k.plain("CMP $%d, %v", sentinel, offset)
 		})
 	})
+	k.advance(outlier, outlierBytes)
 }
 
 // lookUpFloats turns 16 byte indices into four vectors of floats. TBL looks up bytes, so the table comes

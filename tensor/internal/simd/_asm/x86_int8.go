@@ -94,41 +94,59 @@ func (k nf4Kernel) int8Expander() expander {
 	}
 }
 
-// addOutliers adds the outliers of the block that has just been multiplied, in float32.
-func (k nf4Kernel) addOutliers() {
-	// The scale codes have advanced by a panel for each block so far, this one included. So their offset
-	// gives the index of the next block's start.
-	offset, starts := k.copyOf(k.scaleCodes), k.base("starts")
-	k.SUBQ(k.base("scaleCodes"), offset)
-	k.SHRQ(U8(3), offset) // from 32 bytes a block to 4
-	first, count := k.GP64(), k.GP64()
-	k.MOVLQZX(Mem{Base: starts, Index: offset, Scale: 1, Disp: -4}, first)
-	k.MOVLQZX(Mem{Base: starts, Index: offset, Scale: 1}, count)
-	none := k.label("none")
-	k.SUBQ(first, count)
-	k.JZ(LabelRef(none))
+// int8TileRows is half of what AVX-512's registers hold. An int8 block has few steps, so scaling its sums
+// is a large part of the work. The processor overlaps a short tile's scaling with the next tile's products.
+const int8TileRows = 6
 
-	outlier, sums := k.base("outliers"), k.base("sums")
-	k.IMUL3Q(U32(outlierBytes), first, first)
-	k.ADDQ(first, outlier)
+// wideInt8Tile is a full tile on AVX-512. Halfway through, it adds the outliers of earlier tiles' tokens.
+// Each outlier is a long chain of dependent instructions, whose latency the products around it then hide.
+func (k nf4Kernel) wideInt8Tile(sums reg.Register) {
+	accumulators := k.plainAccumulators(int8TileRows, k.vectors(), k.headers)
+	for token := range int8TileRows {
+		k.PREFETCHT0(at(k.inputs, (2*int8TileRows+token)*k.tokenBytes()))
+	}
+	for step := range k.blockSteps() {
+		if step == k.blockSteps()/2 {
+			k.addOutliers(sums)
+		}
+		k.multiplyStep(accumulators, int8TileRows, k.inputs, at(k.scratch, scratchLevels), step)
+	}
+	finish := k.epilogue(sums, accumulators, 0, k.vectors())
+	for token := range int8TileRows {
+		finish(token)
+	}
+}
+
+// addOutliers adds the block's remaining outliers in float32, for the tokens whose sums lie before end.
+func (k nf4Kernel) addOutliers(end reg.Register) {
+	row, loop, done := k.GP64(), k.label("outlier"), k.label("done")
+	findRow := func() {
+		k.MOVLQZX(at(k.outliers, outlierSums), row)
+		k.ADDQ(addressOf(k.Param("sums").Base()), row)
+		k.CMPQ(row, end)
+	}
+	findRow()
+	k.JAE(LabelRef(done))
 	scales := k.loadRow(at(k.scratch, 0), k.vectors())
 	codebook := k.loadRow(at(k.format, formatCodebook), 16/k.width)
-	k.repeat(count, 1, func() {
-		row, group := k.GP64(), k.GP64()
-		k.MOVLQZX(at(outlier, outlierSums), row)
-		k.MOVLQZX(at(outlier, outlierCodes), group)
-		shift, value := k.broadcast(at(outlier, outlierShift)), k.broadcast(at(outlier, outlierValue))
-		for i, scale := range scales {
-			codes := k.loadVec(Mem{Base: k.codes, Index: group, Scale: 1, Disp: i*k.size() - blockBytes})
-			k.VPSRLVD(shift, codes, codes)
-			weights, sum := k.lookUpFloats(codebook, codes), Mem{Base: sums, Index: row, Scale: 1, Disp: i * k.size()}
-			k.VMULPS(scale, weights, weights)
-			k.VFMADD213PS(sum, value, weights)
-			k.VMOVUPS(weights, sum)
-		}
-		k.advance(outlier, outlierBytes)
-	})
-	k.Label(none)
+
+	k.Label(loop)
+	group := k.GP64()
+	k.MOVLQZX(at(k.outliers, outlierCodes), group)
+	shift, value := k.broadcast(at(k.outliers, outlierShift)), k.broadcast(at(k.outliers, outlierValue))
+	for i, scale := range scales {
+		// The codes have already advanced past the block.
+		codes := k.loadVec(Mem{Base: k.codes, Index: group, Scale: 1, Disp: i*k.size() - blockBytes})
+		k.VPSRLVD(shift, codes, codes)
+		weights, sum := k.lookUpFloats(codebook, codes), at(row, i*k.size())
+		k.VMULPS(scale, weights, weights)
+		k.VFMADD213PS(sum, value, weights)
+		k.VMOVUPS(weights, sum)
+	}
+	k.advance(k.outliers, outlierBytes)
+	findRow()
+	k.JB(LabelRef(loop))
+	k.Label(done)
 }
 
 // lookUpFloats indexes a table of 16 floats by the lowest four bits of each lane.

@@ -40,10 +40,6 @@ func (x *x86) addWords(sums []reg.VecVirtual, inputs reg.VecVirtual, levels []re
 	}
 }
 
-// int8TileRows is half of what AVX-512's registers hold. An int8 block has few steps, so scaling its sums
-// is a large part of the work. The processor overlaps a short tile's scaling with the next tile's products.
-const int8TileRows = 6
-
 // intTileRows is the height of a full tile.
 func (k intKernel) intTileRows() int {
 	switch {
@@ -75,6 +71,15 @@ func (k intKernel) plainAccumulators(height, count int, headers reg.Register) []
 	})
 }
 
+// multiplyStep adds one step's products to a tile's accumulators.
+func (k intKernel) multiplyStep(accumulators []reg.VecVirtual, height int, inputs reg.Register, levels Mem, step int) {
+	count := len(accumulators) / height
+	weights := k.loadRow(levels.Offset(step*stepBytes), count)
+	for token := range height {
+		k.accumulate(accumulators[token*count:], k.broadcast(at(inputs, token*k.tokenBytes()+4*step)), weights)
+	}
+}
+
 // multiplyBlock adds one block's products to a tile's accumulators. Its loop advances the registers of
 // inputs and levels, and starts with what prefetch emits for the given number of iterations. After the
 // loop it calls epilogue, and then the function that epilogue returns for each token that is complete.
@@ -91,11 +96,8 @@ func (k intKernel) multiplyBlock(accumulators []reg.VecVirtual, height int, inpu
 		}
 	}
 	unroll := 4
-	switch {
-	case k.winograd:
+	if k.winograd {
 		unroll = winogradSpan
-	case k.intType == i8 && k.wide() && height == int8TileRows:
-		unroll = k.blockSteps()
 	}
 	k.repeatTimes(k.blockSteps()/unroll, func() {
 		prefetch(k.blockSteps() / unroll)
@@ -107,10 +109,7 @@ func (k intKernel) multiplyBlock(accumulators []reg.VecVirtual, height int, inpu
 			})
 		} else {
 			for step := range unroll {
-				these := weights(step)
-				for token := range height {
-					k.accumulate(accumulators[token*count:], lane(token, step), these)
-				}
+				k.multiplyStep(accumulators, height, inputs, levels, step)
 			}
 		}
 		k.advance(inputs, 4*unroll)

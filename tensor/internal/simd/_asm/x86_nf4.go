@@ -60,6 +60,7 @@ type nf4Kernel struct {
 	intKernel
 	inputs, headers, codes, scaleCodes, format reg.Register
 	scratch                                    reg.Register
+	outliers                                   reg.Register // the next one to add; nil in int16
 }
 
 // productNF4 goes through a panel one quantization block at a time. For each block it decodes the 32
@@ -67,15 +68,20 @@ type nf4Kernel struct {
 // For a few tokens, the levels go straight from the lookup into the multiplication. For more, they are
 // written to the stack once and read by every tile.
 func (x *x86) productNF4(t intType) {
-	k := nf4Kernel{intKernel{x, t}, x.base("inputs"), x.base("headers"), x.base("codes"), x.base("scaleCodes"), x.number("format"), x.GP64()}
+	k := nf4Kernel{intKernel{x, t}, x.base("inputs"), x.base("headers"), x.base("codes"), x.base("scaleCodes"), x.number("format"), x.GP64(), nil}
+	if t != i16 {
+		k.outliers = x.base("outliers")
+	}
 	x.LEAQ(x.AllocLocal(scratchLevels+t.blockSteps()*stepBytes+64).Offset(63), k.scratch)
 	x.ANDQ(I8(-64), k.scratch)
 	eachBlock := func(body func(sums reg.Register)) {
 		x.repeat(x.length("scaleCodes"), panel, func() {
 			k.decodeScales()
-			body(x.base("sums"))
+			sums := x.base("sums")
+			body(sums)
 			if t != i16 {
-				k.addOutliers()
+				k.addOutliers(sums)
+				k.advance(k.outliers, outlierBytes) // past the sentinel
 			}
 		})
 	}
@@ -274,6 +280,10 @@ func (k nf4Kernel) finishTokens(sums reg.Register, accumulators []reg.VecVirtual
 
 // tile multiplies some tokens by a block, from its levels on the stack.
 func (k nf4Kernel) tile(sums reg.Register, height int) {
+	if k.intType == i8 && k.wide() && height == int8TileRows {
+		k.wideInt8Tile(sums)
+		return
+	}
 	k.columnGroups(height, func(first, count int) { k.tileColumns(sums, height, first, count) })
 }
 
