@@ -21,33 +21,41 @@ type Int16Block struct {
 // QuantizeKey rounds a key for GatherColumns, and returns its scale. len(dst) is a multiple of 8, and
 // elements past the end of src become zero.
 func QuantizeKey(dst []int16, src []float32) (scale float32) {
-	scale = QuantizeValue(dst, src)
-	for i := 0; i < len(dst); i += 8 {
-		eight := (*[8]int16)(dst[i:])
-		original := *eight
-		for j, from := range inputOrder {
-			eight[j] = original[from]
+	absmax := absmaxOf(src)
+	factor := levelLimit / absmax
+	for i := range dst {
+		var x float32
+		if from := i&^7 + inputOrder[i&7]; from < len(src) {
+			x = src[from]
 		}
+		dst[i] = roundToInt16(x * factor)
 	}
-	return scale
+	return absmax / levelLimit
 }
 
 // QuantizeValue rounds a value vector for GatherRows, and returns its scale. Elements past the end of src
 // become zero. If src holds NaN or an infinity, so does the scale.
 func QuantizeValue(dst []int16, src []float32) (scale float32) {
-	bits := math.Float32bits(minAbsmax)
-	for _, x := range src {
-		bits = max(bits, math.Float32bits(x)&^(1<<31))
-	}
-	absmax := math.Float32frombits(bits)
+	absmax := absmaxOf(src)
 	factor := levelLimit / absmax
 	for i, x := range src {
-		// Adding this constant rounds to an integer, and leaves that integer in the low bits.
-		dst[i] = int16(math.Float32bits(x*factor + 3<<22))
+		dst[i] = roundToInt16(x * factor)
 	}
 	clear(dst[len(src):])
 	return absmax / levelLimit
 }
+
+// absmaxOf compares the floats' bits as integers, which ranks NaN above every number.
+func absmaxOf(values []float32) float32 {
+	bits := math.Float32bits(minAbsmax)
+	for _, x := range values {
+		bits = max(bits, math.Float32bits(x)&^(1<<31))
+	}
+	return math.Float32frombits(bits)
+}
+
+// roundToInt16 adds a constant that rounds x to an integer, and leaves that integer in the low bits.
+func roundToInt16(x float32) int16 { return int16(math.Float32bits(x + 3<<22)) }
 
 // GatherColumns sets column j of dst to the count int16 values at src[starts[j]:], which QuantizeKey wrote,
 // and then zeros. src holds two of them in each element, so that the float32 transposition interleaves them.
