@@ -9,6 +9,7 @@ import (
 	"github.com/midlayer/midlayer/detect/lm"
 	"github.com/midlayer/midlayer/detect/study"
 	"github.com/midlayer/midlayer/detect/study/audit"
+	"github.com/midlayer/midlayer/tensor"
 )
 
 var verifyCommand = command{
@@ -18,6 +19,7 @@ var verifyCommand = command{
 	operands: true,
 	define: func(flags *flag.FlagSet) action {
 		v := &verifyFlags{modelFlags: modelFlags{deviceFlags: addDeviceFlags(flags), quantize: func() bool { return false }}, flags: flags, reader: addRowFlags(flags)}
+		setDefaultText(flags, "precision", "the run's")
 		v.rows = count(flags, "rerun", "also put `N` random rows of each dataset through the model again")
 		flags.Uint64Var(&v.seed, "seed", 0, "fixes which rows are rerun (default new ones each time)")
 		flags.Func("model", "the `folder` or Hub name of a model that has moved; one for each, in the run's order", list(&v.models))
@@ -87,6 +89,9 @@ func (v *verifyFlags) rerun(ctx context.Context, console *console, folder string
 	models, files := len(recorded.Of(lm.KindModel)), len(recorded.Of(lm.KindData))
 	if v.models != nil && len(v.models) != models || v.data != nil && len(v.data) != files {
 		return none, usagef("give -model and -data once for each of the run's, or not at all: it had %d and %d", models, files)
+	}
+	if recorded.Device.Quantized == tensor.Int8 && !given(v.flags, "precision") {
+		*v.precision = string(tensor.Int8)
 	}
 	if v.data == nil {
 		for _, input := range recorded.Of(lm.KindData) {

@@ -177,6 +177,9 @@ func modelName(m study.ModelSummary) string {
 	if m.Quant == "nf4" {
 		traits = "NF4"
 	}
+	if m.Int8 {
+		traits += ", int8"
+	}
 	if m.Random {
 		traits += ", random weights"
 	}

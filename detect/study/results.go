@@ -70,6 +70,7 @@ type FixedLayer struct {
 type ModelSummary struct {
 	Name   string `json:"name"`
 	Quant  string `json:"quant"`
+	Int8   bool   `json:"int8,omitempty"` // the NF4 weights were multiplied in int8
 	Layers int    `json:"blocks"`
 	Hidden int    `json:"hidden"`
 	Random bool   `json:"random,omitempty"` // random weights: only timings mean anything
@@ -77,7 +78,8 @@ type ModelSummary struct {
 
 // Summarize describes a loaded model.
 func Summarize(m *lm.Model) ModelSummary {
-	return ModelSummary{m.Artifact.Name, m.Artifact.Quant, m.Config.Layers, m.Config.Hidden, m.Artifact.Random()}
+	inInt8 := m.Artifact.Quant == lm.NF4 && m.Device.Quantized == tensor.Int8
+	return ModelSummary{m.Artifact.Name, m.Artifact.Quant, inInt8, m.Config.Layers, m.Config.Hidden, m.Artifact.Random()}
 }
 
 // Provenance records what a study read, where it ran and how long it took.

@@ -152,7 +152,9 @@ func (r *rerun) runModel(ctx context.Context, i int, drawn [][]candidate) error 
 	if difference := r.results.Provenance.Of(lm.KindModel)[i].Difference(model.Artifact); difference != "" {
 		return fmt.Errorf("%s is not the model that the run used: it differs in %s", source.Folder, difference)
 	}
-	if study.Summarize(model) != described {
+	summary := study.Summarize(model)
+	summary.Int8 = described.Int8 // a rerun may be on another device
+	if summary != described {
 		return fmt.Errorf("%s is not as the run describes it", source.Folder)
 	}
 	for j, set := range r.Data {
