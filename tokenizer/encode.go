@@ -36,8 +36,8 @@ type encoder struct {
 	ids      []int32
 	offsets  []Span
 	input    input
-	words    []Span // a stack: each pre-tokenizer stage pushes its words, and pops them when done
-	cache    *wordCache
+	words    []Span     // a stack: each pre-tokenizer stage pushes its words, and pops them when done
+	cache    *wordCache // nil while another call has it
 	merger   merger
 	rewriter rewriter
 	key      []byte // WordPiece's look-up key
@@ -48,9 +48,14 @@ type encoder struct {
 func (t *Tokenizer) encode(in input, before, after []int32) Encoding {
 	e, _ := t.encoders.Get().(*encoder)
 	if e == nil {
-		e = &encoder{Tokenizer: t, cache: new(wordCache)}
+		e = &encoder{Tokenizer: t}
 	}
 	defer t.encoders.Put(e)
+	e.cache = nil
+	if t.recentWords.inUse.TryLock() {
+		defer t.recentWords.inUse.Unlock()
+		e.cache = t.recentWords
+	}
 	e.ids, e.offsets, e.input = e.ids[:0], e.offsets[:0], in
 	e.rewriter.noPrefix = in.continues
 

@@ -80,7 +80,7 @@ func build(text string, config *config) (*Tokenizer, error) {
 	if err := cmp.Or(checkSteps(file.Normalizer, file.PreTokenizer), checkSteps(file.PostProcessor), checkSteps(file.Decoder)); err != nil {
 		return nil, err
 	}
-	t := &Tokenizer{chat: config.chat, eos: config.eos, encoders: new(sync.Pool)}
+	t := &Tokenizer{chat: config.chat, eos: config.eos, encoders: new(sync.Pool), recentWords: new(wordCache)}
 	if t.normalizer, err = newNormalizer(file.Normalizer); err != nil {
 		return nil, err
 	}

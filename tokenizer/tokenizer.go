@@ -30,6 +30,7 @@ type Tokenizer struct {
 	chat          chatFormat
 	eos           string
 	encoders      *sync.Pool // of *encoder; copies of a Tokenizer share it
+	recentWords   *wordCache // copies share it too
 }
 
 // A Span is the half-open range [Start, End).

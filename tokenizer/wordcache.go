@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"slices"
+	"sync"
 )
 
 const (
@@ -14,7 +15,10 @@ const (
 
 // A wordCache remembers the tokens of recent short words. It is direct-mapped: a word replaces whichever word
 // had its slot. A hit costs one cache line, where merging a word reads dozens from much larger tables.
-type wordCache [1 << cacheSlotBits]cachedWord
+type wordCache struct {
+	slots [1 << cacheSlotBits]cachedWord
+	inUse sync.Mutex // A call that finds the cache in use does without it.
+}
 
 // A wordKey is a word's bytes, then zeros, and last its length.
 type wordKey struct{ low, high uint64 }
@@ -45,13 +49,13 @@ func maskedKey(text []byte, size int) wordKey {
 
 // encodeWord appends the tokens of one word of text, with their offsets in text.
 func (e *encoder) encodeWord(text string, word Span) {
-	if word.End-word.Start > cachedWordBytes {
+	if e.cache == nil || word.End-word.Start > cachedWordBytes {
 		e.model.encode(e, text[word.Start:word.End], word.Start)
 		return
 	}
 	key, first := keyOf(text[word.Start:], word.End-word.Start), len(e.ids)
 	high, low := bits.Mul64(key.low^0xa0761d6478bd642f, key.high^0xe7037ed1a0b428db)
-	slot := &e.cache[(high^low)>>(64-cacheSlotBits)]
+	slot := &e.cache.slots[(high^low)>>(64-cacheSlotBits)]
 	if slot.key != key {
 		e.model.encode(e, text[word.Start:word.End], word.Start)
 		slot.store(key, e.ids[first:], e.offsets[first:], word.Start)
