@@ -61,6 +61,11 @@ func absolute(path string) string {
 	return cmp.Or(whole, path)
 }
 
+// RunsInInt8 reports whether a device multiplies the model's weights in int8. Only NF4 weights can be.
+func (a Artifact) RunsInInt8(device tensor.Info) bool {
+	return a.Quant == NF4 && device.Quantized == tensor.Int8
+}
+
 // Random reports whether the artifact is a model with random weights.
 func (a Artifact) Random() bool { return transformer.IsRandom(a.Location) }
 

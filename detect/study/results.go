@@ -78,8 +78,7 @@ type ModelSummary struct {
 
 // Summarize describes a loaded model.
 func Summarize(m *lm.Model) ModelSummary {
-	inInt8 := m.Artifact.Quant == lm.NF4 && m.Device.Quantized == tensor.Int8
-	return ModelSummary{m.Artifact.Name, m.Artifact.Quant, inInt8, m.Config.Layers, m.Config.Hidden, m.Artifact.Random()}
+	return ModelSummary{m.Artifact.Name, m.Artifact.Quant, m.Artifact.RunsInInt8(m.Device), m.Config.Layers, m.Config.Hidden, m.Artifact.Random()}
 }
 
 // Provenance records what a study read, where it ran and how long it took.

@@ -23,7 +23,6 @@ import (
 	"github.com/midlayer/midlayer/detect/study"
 	"github.com/midlayer/midlayer/detect/study/store"
 	"github.com/midlayer/midlayer/internal/fsutil"
-	"github.com/midlayer/midlayer/tensor"
 )
 
 // Verified summarizes what [Verify] checked.
@@ -85,8 +84,7 @@ func describes(m *store.Manifest, results *study.Results) bool {
 	}
 	sameData := func(input lm.Artifact, name string) bool { return input.Name == name }
 	sameModel := func(input lm.Artifact, model study.ModelSummary) bool {
-		inInt8 := input.Quant == lm.NF4 && m.Device.Quantized == tensor.Int8
-		return input.Name == model.Name && input.Quant == model.Quant && input.Random() == model.Random && inInt8 == model.Int8
+		return input.Name == model.Name && input.Quant == model.Quant && input.Random() == model.Random && input.RunsInInt8(m.Device) == model.Int8
 	}
 	_, hasAnswers := store.Tables(results)[store.AnswersName]
 	return reflect.DeepEqual(m.Settings, results.Settings) &&

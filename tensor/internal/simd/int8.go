@@ -70,7 +70,7 @@ type int8Inputs struct {
 	values   []int8    // [blocks, tokens, int8BlockBytes], with 0 in place of each outlier
 	masks    []uint64  // [blocks, tokens]: bit i is set if input i of the block is an outlier
 	outliers []outlier // ordered by block, then token, then input; a sentinel ends each block
-	starts   []int32   // the index of each block's first outlier, and then the number of outliers
+	starts   []int32   // where each block starts in outliers, and then where the last one ends
 }
 
 // outlier is an input that is multiplied in float32, in the form that the kernels read.

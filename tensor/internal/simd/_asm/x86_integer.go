@@ -71,12 +71,22 @@ func (k intKernel) plainAccumulators(height, count int, headers reg.Register) []
 	})
 }
 
+// stepLevels loads count vectors of one step's levels.
+func (k intKernel) stepLevels(levels Mem, step, count int) []reg.VecVirtual {
+	return k.loadRow(levels.Offset(step*stepBytes), count)
+}
+
+// stepInputs broadcasts one token's inputs for one step.
+func (k intKernel) stepInputs(inputs reg.Register, token, step int) reg.VecVirtual {
+	return k.broadcast(at(inputs, token*k.tokenBytes()+4*step))
+}
+
 // multiplyStep adds one step's products to a tile's accumulators.
 func (k intKernel) multiplyStep(accumulators []reg.VecVirtual, height int, inputs reg.Register, levels Mem, step int) {
 	count := len(accumulators) / height
-	weights := k.loadRow(levels.Offset(step*stepBytes), count)
+	weights := k.stepLevels(levels, step, count)
 	for token := range height {
-		k.accumulate(accumulators[token*count:], k.broadcast(at(inputs, token*k.tokenBytes()+4*step)), weights)
+		k.accumulate(accumulators[token*count:], k.stepInputs(inputs, token, step), weights)
 	}
 }
 
@@ -85,8 +95,8 @@ func (k intKernel) multiplyStep(accumulators []reg.VecVirtual, height int, input
 // loop it calls epilogue, and then the function that epilogue returns for each token that is complete.
 func (k intKernel) multiplyBlock(accumulators []reg.VecVirtual, height int, inputs reg.Register, levels Mem, prefetch func(iterations int), epilogue func() func(token int)) {
 	count := len(accumulators) / height
-	weights := func(step int) []reg.VecVirtual { return k.loadRow(levels.Offset(step*stepBytes), count) }
-	lane := func(token, step int) reg.VecVirtual { return k.broadcast(at(inputs, token*k.tokenBytes()+4*step)) }
+	weights := func(step int) []reg.VecVirtual { return k.stepLevels(levels, step, count) }
+	lane := func(token, step int) reg.VecVirtual { return k.stepInputs(inputs, token, step) }
 	// All pipes stay busy only if Winograd pairs alternate with other work, token by token.
 	pairWith := func(other func(token int)) {
 		w0, w1 := weights(0), weights(1)

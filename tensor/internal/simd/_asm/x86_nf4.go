@@ -259,7 +259,7 @@ func (k nf4Kernel) multiplyFromCodes(sums reg.Register, tokens int) {
 	inputs := k.copyOf(k.inputs)
 	k.eachGroup(func(vector, step int, levels reg.VecVirtual) {
 		for token := range tokens {
-			lane := k.broadcast(at(inputs, token*k.tokenBytes()+4*step))
+			lane := k.stepInputs(inputs, token, step)
 			k.accumulate(accumulators[step%ways*size+token*k.vectors()+vector:], lane, []reg.VecVirtual{levels})
 		}
 	}, func(steps int) { k.advance(inputs, 4*steps) })

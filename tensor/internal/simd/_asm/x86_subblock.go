@@ -99,7 +99,7 @@ func (k intKernel) multiplySubBlocks(accumulators []reg.VecVirtual, height int, 
 	for step := range k.blockSteps() {
 		weights := k.loadRow(levels.Offset(step*stepBytes), count)
 		for token := range height {
-			k.addBytes(sums[token*count:], weights, k.broadcast(at(inputs, token*k.tokenBytes()+4*step)), step)
+			k.addBytes(sums[token*count:], weights, k.stepInputs(inputs, token, step), step)
 		}
 		if step%subBlockSteps < subBlockSteps-1 {
 			continue
@@ -117,7 +117,7 @@ func (k nf4Kernel) multiplySubBlocksFromCodes(sums reg.Register, tokens int) {
 	inputs, multipliers := k.copyOf(k.inputs), k.copyOf(k.inputs)
 	k.eachGroup(func(vector, step int, levels reg.VecVirtual) {
 		for token := range tokens {
-			k.addBytes(partial[token:], []reg.VecVirtual{levels}, k.broadcast(at(inputs, token*k.tokenBytes()+4*step)), step)
+			k.addBytes(partial[token:], []reg.VecVirtual{levels}, k.stepInputs(inputs, token, step), step)
 			if step == subBlockSteps-1 {
 				k.addWords(accumulators[token*k.vectors()+vector:], k.broadcast(at(multipliers, token*k.tokenBytes()+block)), partial[token:token+1])
 			}
